@@ -1,0 +1,3 @@
+from gpuwatch.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs the pipeline as a service: threads, sockets, signals and systemd."""

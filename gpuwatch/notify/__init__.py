@@ -1,0 +1,1 @@
+"""Delivers alerts from the outbox, one module a destination. Never blocks sampling."""

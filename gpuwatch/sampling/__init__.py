@@ -1,0 +1,1 @@
+"""Reads NVML and /proc into a frozen Snapshot. Judges nothing."""
