@@ -8,7 +8,7 @@ from typing import Any
 
 import pynvml
 
-from gpuwatch.sampling.snapshot import Context, ContextKind, Driver, Gpu, Health
+from gpuwatch.sampling.snapshot import CLOCK_LIMIT_NAMES, Context, ContextKind, Driver, Gpu, Health
 from gpuwatch.text import printable
 
 HEALTH_EVERY_S = 4.5
@@ -16,17 +16,6 @@ LAYOUT_EVERY_S = 29.0
 MAX_PID = 2**22
 MAX_MEMORY_BYTES = 2**44
 MAX_XIDS_PER_LOOK = 256
-CLOCK_LIMITS = {
-    0x1: "idle",
-    0x2: "application_clocks",
-    0x4: "power_cap",
-    0x8: "hardware_slowdown",
-    0x10: "sync_boost",
-    0x20: "software_thermal",
-    0x40: "hardware_thermal",
-    0x80: "power_brake",
-    0x100: "display_clock",
-}
 _GONE = {15, 16, 28}  # lost, reset required, not found
 _DENIED = {4, 17}
 _UNSUPPORTED = {3, 4, 13, 25, 26}  # also denied, or too new or old a call: asking again soon won't help
@@ -155,7 +144,7 @@ class _Device:
             self._health,
             temperature_celsius=calls.get("TemperatureV", sensor) or calls.get("Temperature", sensor),
             sm_clock_hertz=_hertz(calls.get("ClockInfo", pynvml.NVML_CLOCK_SM, variant="sm")),
-            clock_limits=None if limits is None else tuple(name for bit, name in CLOCK_LIMITS.items() if limits & bit),
+            clock_limits=None if limits is None else _limit_names(limits),
             energy_joules=_scaled(calls.get("TotalEnergyConsumption"), 1e-3),
         )
 
@@ -170,7 +159,7 @@ class _Device:
 
     def _buffered(self, kind: int) -> float | None:
         cursor = self._cursor(kind)
-        _, samples = self.calls.get("Samples", kind, cursor, variant=kind) or (None, ())
+        _, samples = self.calls.get("Samples", kind, cursor, variant=kind) or (None, [])
         values = [value for sample in samples if (value := sample.sampleValue.uiVal) <= 100]
         if not values:
             return None
@@ -293,3 +282,7 @@ def _scaled(value: int | None, factor: float) -> float | None:
 
 def _hertz(megahertz: int | None) -> int | None:
     return None if megahertz is None else megahertz * 10**6
+
+
+def _limit_names(bits: int) -> tuple[str, ...]:
+    return tuple(name for bit, name in CLOCK_LIMIT_NAMES.items() if bits & bit)

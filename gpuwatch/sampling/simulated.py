@@ -99,7 +99,8 @@ class SimulatedBox:
             driver=self.driver,
             gpus=tuple(self._gpu(index, tuple(found), start, time) for index, found in enumerate(contexts)),
             processes={
-                pid: actor.process if actor.process.parent in (0, 1) or actor.process.parent in alive
+                pid: actor.process
+                if actor.process.parent in (0, 1) or actor.process.parent in alive
                 else replace(actor.process, parent=1)
                 for pid, actor in alive.items()
             },

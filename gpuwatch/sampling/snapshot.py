@@ -15,6 +15,17 @@ ContextKind = Literal[
     "unlisted",  # has utilization samples, but is in none of the driver's process lists
 ]
 GpuStatus = Literal["ok", "lost", "hung"]
+CLOCK_LIMIT_NAMES = {  # by NVML's bit
+    0x1: "idle",
+    0x2: "application_clocks",
+    0x4: "power_cap",
+    0x8: "hardware_slowdown",
+    0x10: "sync_boost",
+    0x20: "software_thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+    0x100: "display_clock",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +156,8 @@ class Snapshot:
     processes: dict[int, Process]
     loads: dict[int, Load]
     settling: bool = False  # just started, with processes still to be read: a missing job may yet appear
+
+    __pydantic_config__ = {"allow_inf_nan": False}  # noqa: RUF012 - for reading recordings
 
 
 class Source(Protocol):

@@ -1,0 +1,111 @@
+"""Weighs what a command line says a program is for: training, serving, something else, or the CPU by choice."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from gpuwatch.jobs.command import Command
+from gpuwatch.jobs.devices import hides_on_purpose
+
+Purpose = Literal["training", "serving", "other"]
+
+_WORDS: dict[Purpose, re.Pattern[str]] = {
+    "training": re.compile(
+        r"(?:pre|re|post)?train(?:er|ing|val)?|fine?tun(?:e|er|ing)|tune|fit|learn(?:er)?|distill(?:ation)?"
+        r"|sft|dpo|ppo|grpo|rlhf|dqn|dreambooth"
+    ),
+    "serving": re.compile(r"serv(?:e|er|ing|ice)|api|app|webui|ui|gui|gradio|daemon|bot|chat(?:bot)?"),
+    "other": re.compile(
+        r"pre_?process(?:ing|or)?|postprocess|prep(?:are|ro)?|process|(?:pre)?tokeni[sz]e|binarize|convert|export"
+        r"|extract|download|build|make|create|dump|pack|merge|split|filter|dedup|clean|resize|augment|cache|index"
+        r"|quanti[sz]e|eval(?:uate|uation|uator)?|val(?:idate|idation)?|tests?|score|metrics|infer(?:ence)?"
+        r"|predict(?:ion)?|generate|gen|sample|decode|embed|encode|transcribe|translate|detect|demo|render"
+        r"|bench(?:mark)?|profile|plot|visuali[sz]e|analy[sz]e|analysis|compute|simulate|enjoy|play"
+    ),
+}
+_CPU_MODELS = re.compile(r"tokeni[sz]er|bpe|spm|sentencepiece|xgb(?:oost)?|lgbm?|lightgbm|catboost|sklearn|svm|kmeans")
+_MODE_OPTIONS = ("mode", "phase", "stage", "task", "job_type", "run_type", "opr", "action")
+_NOT_TRAINING_OPTION = re.compile(
+    r"(?:eval|test|predict|inference|preprocess|prepare_data)_only|only_(?:eval|test)|do_(?:predict|eval)|evaluate"
+)
+_TRAINING_OPTION = re.compile(
+    r"(?:\w+_)?(?:epochs?|lr|learning_rate|optimizer|weight_decay|warmup(?:_\w+)?|(?:max|total|num)_(?:time)?steps"
+    r"|max_iters?|grad(?:ient)?_accum\w*)|(?:do_|is_)?train(?:ing)?(?:_\w+)?|\w+_train_\w+|algo?|solver"
+)
+_MODEL_OPTION = re.compile(r"model(?:_\w+)?|arch|net(?:work)?|backbone")
+_DATA_OPTION = re.compile(r"data(?:set)?(?:_\w+)?")
+_TRAINING_CONFIG = re.compile(
+    r"(?:^|[/=_-])(?:pre)?train[\w-]*\.(?:json|ya?ml|toml|gin|cfg|py)$|finetune[\w-]*\.ya?ml$"
+)
+
+_NO = ("0", "false", "no", "off", "none")
+_DEVICE_OPTION = re.compile(r"(?:\w+_)?devices?|accelerator|backend|platform|ctx|gpus?|gpu_ids?|cuda")
+_AUXILIARY_DEVICE = re.compile(r"(?:offload|data|buffer|storage|cache|ema|eval|env|sim|reward|ref)_")
+_CPU_SWITCH = re.compile(r"(?:use_|force_|only_|on_)?cpu(?:_only)?|(?:no|disable)_?(?:use_)?(?:cuda|gpus?|accel)")
+_GPU_SWITCH = re.compile(r"use_(?:cuda|gpu)|(?:num|n)_?gpus?")
+
+
+def purpose_by_name(command: Command) -> Purpose | None:
+    """A subcommand or a mode decides, else the first telling word of the name, else the script's folder."""
+    name = _words(command.program.rpartition(".")[2] if command.is_module else command.program)
+    if any(map(_CPU_MODELS.fullmatch, name)) or _only_evaluates(command.options):
+        return "other"
+    modes = [command.options[option] for option in _MODE_OPTIONS if option in command.options]
+    surroundings = _words(command.program.rpartition(".")[0] if command.is_module else command.folder)[-1:]
+    # "detect" in `yolo detect train` and "embed" in `embed_server.py` only qualify the word that matters.
+    for words in (command.verbs, modes, name):
+        found = [purpose for word in words for purpose, pattern in _WORDS.items() if pattern.fullmatch(word)]
+        if "training" in found and (words is not name or found[0] != "other"):
+            return "training"
+        if found:
+            return "serving" if "serving" in found else "other"
+    return "training" if any(map(_WORDS["training"].fullmatch, surroundings)) else None
+
+
+def training_arguments(command: Command) -> list[str]:
+    """Signs of training among the arguments. Only the names of options are repeated, never their values."""
+    options = [name for name, value in command.options.items() if value not in _NO]
+    signs = [f"its option {name}" for name in options if _TRAINING_OPTION.fullmatch(name)][:2]
+    if any(map(_MODEL_OPTION.fullmatch, options)) and any(map(_DATA_OPTION.fullmatch, options)):
+        signs.append("a model and a dataset among its arguments")
+    if any(_TRAINING_CONFIG.search(argument[-200:]) for argument in command.arguments):
+        signs.append("a training config among its arguments")
+    return signs
+
+
+def listens(command: Command) -> bool:
+    return any(option in command.options for option in ("port", "listen", "server_port", "http_port", "bind"))
+
+
+def cpu_choice(command: Command, env: Mapping[str, str]) -> str | None:
+    """How the owner asked for the CPU, if they did. `--gpus 0` is no such request: it often means the first GPU."""
+    for name, value in command.options.items():
+        is_device = _DEVICE_OPTION.fullmatch(name) and not _AUXILIARY_DEVICE.search(name)
+        # To Lightning, -1 devices are all of them.
+        if is_device and (re.fullmatch(r"/?cpu(?::0)?", value) or (value == "-1" and name not in ("devices", "gpus"))):
+            return f"--{name} {value}"
+        if _CPU_SWITCH.fullmatch(name) and value not in _NO and (value == "1" or not value.isdigit()):
+            return f"--{name}"
+        if (_GPU_SWITCH.fullmatch(name) and value in _NO) or (name in ("cuda", "gpu") and value in ("false", "none")):
+            return f"--{name} {value}"
+    if hides_on_purpose(env.get("CUDA_VISIBLE_DEVICES")):
+        return f"CUDA_VISIBLE_DEVICES={env['CUDA_VISIBLE_DEVICES']}"
+    for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "PJRT_DEVICE"):
+        if env.get(name, "").lower().partition(",")[0] == "cpu":
+            return f"{name}=cpu"
+    return "ACCELERATE_USE_CPU=true" if is_on(env.get("ACCELERATE_USE_CPU")) else None
+
+
+def is_on(value: str | None) -> bool:
+    return value is not None and value.strip().lower() not in ("", *_NO)
+
+
+def _only_evaluates(options: Mapping[str, str]) -> bool:
+    switched_on = [name for name, value in options.items() if value not in _NO]
+    switched_off = any(options.get(name) in _NO for name in ("train", "do_train", "is_training", "is_train"))
+    evaluates = any(map(_NOT_TRAINING_OPTION.fullmatch, switched_on))
+    return switched_off or (evaluates and not {"do_train", "train"}.intersection(switched_on))
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name[:200])]
