@@ -1,0 +1,34 @@
+"""The `gpuwatch` command."""
+
+import sys
+
+import click
+
+from gpuwatch import __version__
+from gpuwatch.cli.notify_test import notify_test
+from gpuwatch.cli.recordings import record, replay
+from gpuwatch.cli.report import report
+from gpuwatch.cli.serve import demo, serve
+from gpuwatch.cli.silence import silence
+from gpuwatch.errors import UserError
+from gpuwatch.text import printable
+
+BAD_USAGE = 2
+
+
+@click.group(
+    commands=[serve, demo, silence, report, record, replay, notify_test],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="gpuwatch", message="%(prog)s %(version)s")
+def gpuwatch() -> None:
+    """Says whose job wastes which NVIDIA GPUs, why, and how to fix it."""
+
+
+def main() -> None:
+    try:
+        gpuwatch(prog_name="gpuwatch")
+    except UserError as error:
+        for line in str(error).split("\n"):
+            click.echo(f"gpuwatch: {printable(line)}", err=True)
+        sys.exit(BAD_USAGE)

@@ -1,0 +1,58 @@
+"""`gpuwatch serve` and `gpuwatch demo`."""
+
+from pathlib import Path
+
+import click
+
+from gpuwatch.cli.common import config_option, state_dir_option
+
+listen_option = click.option("--listen", metavar="HOST:PORT", help="Where to serve.  [default: 127.0.0.1:21400]")
+
+_DEMO_HOLDS = {"stranded_gpus": "6s", "training_without_gpu": "6s", "idle_allocation": "10s"}
+_DEMO_DEFAULTS = {
+    "interval": "1s",
+    "rules": {kind: {"for": hold} for kind, hold in _DEMO_HOLDS.items()},
+}
+
+
+@click.command()
+@config_option
+@listen_option
+@state_dir_option
+@click.option("--interval", metavar="DURATION", help="The time between looks, at most 10s.  [default: 5s]")
+def serve(config_file: Path | None, **flags: str | None) -> None:
+    """Watch this machine's GPUs, and serve metrics and alerts.
+
+    Flags win over GPUWATCH_* variables, and those over the config file. SIGHUP reloads the file.
+    """
+    from gpuwatch.config.loading import load_settings
+    from gpuwatch.daemon import service
+    from gpuwatch.sampling.live import LiveBox
+
+    service.serve(lambda: load_settings(config_file, flags), lambda settings: LiveBox(settings.host_name))
+
+
+@click.command()
+@click.option(
+    "--config", "config_file", type=click.Path(path_type=Path), metavar="FILE", help="A TOML file of settings."
+)
+@listen_option
+@click.option("--state-dir", metavar="DIR", help="The state folder.  [default: a temporary one]")
+@click.option("--host-name", metavar="NAME", help="The simulated machine's name.  [default: simulated-box]")
+def demo(config_file: Path | None, **flags: str | None) -> None:
+    """Run the daemon on a simulated box. No GPU is needed.
+
+    Three of its four jobs waste GPUs, and their alerts fire within seconds instead of minutes.
+    """
+    import tempfile
+
+    from gpuwatch.config.loading import load_settings
+    from gpuwatch.daemon import service
+    from gpuwatch.sampling.demo import DemoBox
+
+    click.echo("This box is SIMULATED: its GPUs, jobs and users are made up. Ctrl-C stops it.", err=True)
+    with tempfile.TemporaryDirectory(prefix="gpuwatch-demo-") as folder:
+        defaults = _DEMO_DEFAULTS | {"state_dir": folder}
+        service.serve(
+            lambda: load_settings(config_file, flags, defaults=defaults), lambda settings: DemoBox(settings.host_name)
+        )
