@@ -5,19 +5,27 @@ import sys
 import click
 
 from gpuwatch import __version__
+from gpuwatch.cli.doctor import doctor
 from gpuwatch.cli.notify_test import notify_test
 from gpuwatch.cli.recordings import record, replay
 from gpuwatch.cli.report import report
 from gpuwatch.cli.serve import demo, serve
 from gpuwatch.cli.silence import silence
+from gpuwatch.cli.status import status
 from gpuwatch.errors import UserError
 from gpuwatch.text import printable
 
 BAD_USAGE = 2
 
 
+class _InGivenOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
-    commands=[serve, demo, silence, report, record, replay, notify_test],
+    cls=_InGivenOrder,
+    commands=[status, doctor, demo, serve, silence, report, record, replay, notify_test],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="gpuwatch", message="%(prog)s %(version)s")
