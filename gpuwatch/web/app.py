@@ -9,7 +9,7 @@ from gpuwatch.text import printable, shorten
 from gpuwatch.web.access import Guard
 from gpuwatch.web.board import Board
 from gpuwatch.web.metrics import MetricsPage
-from gpuwatch.web.routes import alerts, box, health, report, silences
+from gpuwatch.web.routes import alerts, box, health, page, report, silences
 from gpuwatch.web.routes.common import problems
 
 _METRICS_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -22,12 +22,12 @@ def create_app(board: Board) -> FastAPI:
     )
     app.state.board = board
     app.add_middleware(Guard, board=board)
-    page = MetricsPage(board)
+    metrics = MetricsPage(board)
 
     @app.get("/metrics", response_class=PlainTextResponse, tags=["metrics"])
     async def get_metrics() -> Response:
         """Prometheus's text format."""
-        return Response(page.render(), media_type=_METRICS_FORMAT)
+        return Response(metrics.render(), media_type=_METRICS_FORMAT)
 
     @app.exception_handler(RequestValidationError)
     async def explain(request: Request, error: RequestValidationError) -> Response:
@@ -38,6 +38,6 @@ def create_app(board: Board) -> FastAPI:
         )
         return JSONResponse({"detail": printable(shorten("; ".join(reasons), 1000))}, 422)
 
-    for routes in (alerts, box, silences, report, health):
+    for routes in (alerts, box, silences, report, health, page):
         app.include_router(routes.router)
     return app

@@ -11,6 +11,7 @@ from gpuwatch.alerts.silences import Silences
 from gpuwatch.alerts.store.store import Store
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box
+from gpuwatch.web.trends import Trends
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +35,20 @@ class Board:
     ) -> None:
         self.settings, self.store, self.clock, self.wall = settings, store, clock, wall
         self.silences = Silences(store)
-        self.published: Published | None = None
+        self.trends = Trends()
         self.live_alerts: Sequence[Alert] = ()
         self.health_metrics: list[Callable[[], Iterable[Metric]]] = []  # the daemon's parts add theirs
+        self._published: Published | None = None
         self._started_at = clock()
+
+    @property
+    def published(self) -> Published | None:
+        return self._published
+
+    @published.setter
+    def published(self, look: Published) -> None:
+        self.trends.record(look.at, look.box.snapshot.gpus)
+        self._published = look
 
     @property
     def is_stale(self) -> bool:
