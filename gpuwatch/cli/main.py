@@ -5,10 +5,12 @@ import sys
 import click
 
 from gpuwatch import __version__
+from gpuwatch.cli.check import check
 from gpuwatch.cli.doctor import doctor
 from gpuwatch.cli.notify_test import notify_test
 from gpuwatch.cli.recordings import record, replay
 from gpuwatch.cli.report import report
+from gpuwatch.cli.run import run
 from gpuwatch.cli.serve import demo, serve
 from gpuwatch.cli.silence import silence
 from gpuwatch.cli.status import status
@@ -25,12 +27,15 @@ class _InGivenOrder(click.Group):
 
 @click.group(
     cls=_InGivenOrder,
-    commands=[status, doctor, demo, serve, silence, report, record, replay, notify_test],
+    commands=[check, run, status, doctor, demo, serve, silence, report, record, replay, notify_test],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="gpuwatch", message="%(prog)s %(version)s")
 def gpuwatch() -> None:
-    """Says whose job wastes which NVIDIA GPUs, why, and how to fix it."""
+    """Says whose job wastes which NVIDIA GPUs, why, and how to fix it.
+
+    For a slow job, start with check. To look around without a GPU, start with demo.
+    """
 
 
 def main() -> None:
