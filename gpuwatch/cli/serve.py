@@ -1,10 +1,14 @@
 """`gpuwatch serve` and `gpuwatch demo`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gpuwatch.cli.common import config_option, state_dir_option
+
+if TYPE_CHECKING:
+    from gpuwatch.config.settings import Settings
 
 listen_option = click.option("--listen", metavar="HOST:PORT", help="Where to serve.  [default: 127.0.0.1:21400]")
 
@@ -12,6 +16,7 @@ _DEMO_HOLDS = {"stranded_gpus": "6s", "training_without_gpu": "6s", "idle_alloca
 _DEMO_DEFAULTS = {
     "interval": "1s",
     "rules": {kind: {"for": hold} for kind, hold in _DEMO_HOLDS.items()},
+    "slack": {"group_wait": "2s"},
 }
 
 
@@ -42,17 +47,26 @@ def serve(config_file: Path | None, **flags: str | None) -> None:
 def demo(config_file: Path | None, **flags: str | None) -> None:
     """Run the daemon on a simulated box. No GPU is needed.
 
-    Three of its four jobs waste GPUs, and their alerts fire within seconds instead of minutes.
+    Three of its four jobs waste GPUs, and their alerts fire within seconds instead of minutes. Unless --config sets
+    a destination, the log shows what Slack would get.
     """
     import tempfile
 
-    from gpuwatch.config.loading import load_settings
     from gpuwatch.daemon import service
     from gpuwatch.sampling.demo import DemoBox
 
     click.echo("This box is SIMULATED: its GPUs, jobs and users are made up. Ctrl-C stops it.", err=True)
     with tempfile.TemporaryDirectory(prefix="gpuwatch-demo-") as folder:
-        defaults = _DEMO_DEFAULTS | {"state_dir": folder}
-        service.serve(
-            lambda: load_settings(config_file, flags, defaults=defaults), lambda settings: DemoBox(settings.host_name)
-        )
+        service.serve(lambda: _demo_settings(config_file, flags, folder), lambda settings: DemoBox(settings.host_name))
+
+
+def _demo_settings(config_file: Path | None, flags: dict[str, str | None], folder: str) -> "Settings":
+    from gpuwatch.config.loading import load_settings
+    from gpuwatch.config.secrets import with_secrets
+    from gpuwatch.notify.notifier import destinations
+
+    defaults = _DEMO_DEFAULTS | {"state_dir": folder}
+    settings = load_settings(config_file, flags, defaults=defaults)
+    if destinations(with_secrets(settings)):
+        return settings
+    return load_settings(config_file, flags, defaults=defaults | {"notify": {"dry_run": True}})

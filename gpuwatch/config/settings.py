@@ -50,7 +50,7 @@ class IdleAllocation(RuleSettings):
 
 class StalledJob(RuleSettings):
     hold: Hold = 15 * MINUTE
-    power_below: float = Field(default=0.45, gt=0, le=1)
+    power_below: float = Field(default=0.55, gt=0, le=1)
 
 
 class Fault(RuleSettings):
@@ -129,13 +129,36 @@ class Notify(Table):
     dry_run: Switch = False
     first_reminder: Duration = 4 * HOUR
     later_reminders: Duration = DAY
+    timeout: Duration = 10.0
+
+    @field_validator("timeout")
+    @classmethod
+    def _lets_a_send_finish(cls, seconds: float) -> float:
+        if not 1 <= seconds <= 5 * MINUTE:
+            raise ValueError("must be between 1s and 5m")
+        return seconds
+
+    @field_validator("first_reminder", "later_reminders")
+    @classmethod
+    def _is_not_a_flood(cls, seconds: float) -> float:
+        if 0 < seconds < MINUTE:
+            raise ValueError("must be at least 1m, or 0 for none; a bare number is seconds, so write hours as 4h")
+        return seconds
 
 
 class Slack(Table):
     webhook_url: SecretUrl | None = None
     webhook_url_file: FilePath | None = None
     min_severity: SeverityName = "warning"
+    group_wait: Duration = 10.0
     users: dict[str, str] = {}
+
+    @field_validator("group_wait")
+    @classmethod
+    def _leaves_news_fresh(cls, seconds: float) -> float:
+        if seconds > 10 * MINUTE:
+            raise ValueError("must be at most 10m")
+        return seconds
 
     @field_validator("users")
     @classmethod
@@ -159,6 +182,8 @@ class Webhook(Table):
         for name, value in values.items():
             if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or not re.fullmatch(r"[ -~]*", value):
                 raise ValueError(f"{name!r} needs a plain name and a value of printable ASCII")
+            if name.lower() in ("content-length", "transfer-encoding"):
+                raise ValueError(f"{name!r} is set by gpuwatch itself")
         return {name: SecretStr(value) for name, value in values.items()}
 
 

@@ -1,4 +1,4 @@
-"""Takes each snapshot through the pipeline, stores what came of it, and publishes it."""
+"""Takes each snapshot through the pipeline, stores what came of it with its messages, and publishes it."""
 
 import logging
 import threading
@@ -11,6 +11,7 @@ from gpuwatch.alerts.alert import Alert
 from gpuwatch.alerts.lifecycle import shown_alerts
 from gpuwatch.config.settings import Settings
 from gpuwatch.kinds import KINDS
+from gpuwatch.notify.notifier import Notifier
 from gpuwatch.pipeline import Memory, Pipeline, Step
 from gpuwatch.sampling.snapshot import Snapshot
 from gpuwatch.web.board import Board, Published
@@ -27,6 +28,7 @@ class Monitor:
     def __init__(self, board: Board) -> None:
         self._board, self._store = board, board.store
         self._pipeline = Pipeline(board.settings, self._store.load("pipeline", _MEMORY).get("memory"))
+        self.notifier = Notifier(board)
         self._lock = threading.Lock()  # a reload or a stop comes from another thread
         self._saved_at = self._pruned_at = float("-inf")
         board.live_alerts = shown_alerts(self._pipeline.memory.episodes.values())
@@ -43,9 +45,11 @@ class Monitor:
         with self._lock:
             self._board.settings = settings
             self._pipeline.configure(settings)
+            self.notifier.configure(settings)
 
     def close(self) -> None:
         with self._lock:
+            self.notifier.stop()
             self._save()
             self._store.close()
 
@@ -56,11 +60,16 @@ class Monitor:
             _log(alert)
         self._store.add_usage(wall, step.seconds)
         period = SAVE_EVERY_S if self._pipeline.memory.episodes else SAVE_EVERY_WHILE_CALM_S
-        if changes.shown or changes.fired or resolved or now - self._saved_at >= period:
+        news = self.notifier.news(step.alerts, resolved, wall)
+        if news or changes.shown or changes.fired or resolved or now - self._saved_at >= period:
             with self._store.transaction():
                 for alert in resolved:
                     self._store.archive(alert)
+                if news:
+                    self.notifier.enqueue(news)
                 self._save()
+        if news:
+            self.notifier.wake()
         # The first look after a boot may come before the clock has been set.
         if now - self._pruned_at >= PRUNE_EVERY_S and step.box.span:
             self._pruned_at = now

@@ -50,6 +50,7 @@ def serve(load: Callable[[], Settings], open_source: Callable[[Settings], Source
         board.health_metrics.append(ProcessCollector(registry=None).collect)
         url = f"{'https' if tls else 'http'}://{Address(settings.listen.host, tcp.getsockname()[1])}"
         log.info("gpuwatch %s serves %s, with its state in %s", __version__, url, places.state_folder(settings))
+        monitor.notifier.start()
         asyncio.run(_run(board, sampler, _Reloader(load, board, monitor, tls), tcp, local))
     log.info("stopped")
 
