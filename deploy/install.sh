@@ -41,6 +41,7 @@ check_machine() {
     flock --nonblock 9 || fail "another install.sh is running"
 }
 
+service_status() { systemctl show --property StatusText --value gpuwatch; }
 owns_command() { [[ $(readlink "$COMMAND") == "$CURRENT/bin/gpuwatch" ]]; }
 
 # ---- Finding a Python ----
@@ -174,8 +175,7 @@ start_service() {
     local since
     since=$(date +%s.%6N)
     systemctl reset-failed gpuwatch 2>/dev/null || true
-    if ! systemctl start gpuwatch 2>/dev/null ||
-        [[ $(systemctl show --property StatusText --value gpuwatch) == "sampling fails"* ]]; then
+    if ! systemctl start gpuwatch 2>/dev/null || [[ $(service_status) == "sampling fails"* ]]; then
         journalctl --sync || true
         journalctl --unit gpuwatch --since "@$since" --lines 30 --output cat --no-pager >&2
         return 1
@@ -247,10 +247,11 @@ install_or_upgrade() {
     rm -rf "$STATE_COPY"
     remove_older_releases
     say "It is running, and starts at boot."
+    say "  Status    $(service_status)"
     say "  Settings  $CONFIG, then: sudo systemctl reload gpuwatch"
     say "  Log       sudo journalctl -u gpuwatch"
     say
-    "$COMMAND" status || true # its exit code is about the GPUs, and not about the install
+    "$COMMAND" status || true # the install has succeeded, whatever this finds
 }
 
 # ---- Uninstalling ----

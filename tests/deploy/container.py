@@ -41,7 +41,8 @@ def build_root(root):
     codename = release["VERSION_CODENAME"]
     mirrors = output("apt-get", "indextargets", "--format", "$(REPO_URI)", f"Codename: {codename}", "Origin: Debian")
     need(mirrors, "apt's package lists; run apt-get update")
-    output("debootstrap", "--variant=minbase", f"--include={PACKAGES}", codename, root, mirrors.split()[0])
+    debootstrap = ["debootstrap", "--variant=minbase", f"--include={PACKAGES}", codename, root, mirrors.split()[0]]
+    output("unshare", "--mount", *debootstrap)  # if it is cut short, it leaves no /proc mounted
 
 
 def fetch_wheels(root):

@@ -38,6 +38,7 @@ def test_install_uninstall_and_purge(machine, installer):
     assert machine.run("systemctl is-active gpuwatch; systemctl is-enabled gpuwatch").split() == ["active", "enabled"]
     assert machine.show("StatusText").startswith("cannot see the GPUs")
     assert machine.api.json("/api/v1/gpus")["host"]["driver"]["detail"] in " ".join(printed.split())
+    machine.run("systemd-analyze security --threshold=30 gpuwatch.service")
     assert machine.run("systemd-analyze verify --recursive-errors=no gpuwatch.service") == ""
     assert machine.run(f"stat -c '%U:%G %a' {CONFIG} /var/lib/gpuwatch").split("\n") == [
         "root:gpuwatch 640",
