@@ -1,0 +1,1 @@
+"""The dashboards, their source, and the files that provision them."""

@@ -1,0 +1,1 @@
+"""The source of grafana/*.json. `python -m grafana.source` writes them."""
