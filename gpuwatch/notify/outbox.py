@@ -40,8 +40,8 @@ _ROUTES = "routes"
 _ROUTE, _NOTICE, _TOLD = TypeAdapter(Route), TypeAdapter(Notice), TypeAdapter(Told)
 
 
-def stored_outboxes(store: Store) -> list[str]:
-    return list(store.load(_ROUTES, _ROUTE))
+def stored_outboxes(store: Store) -> set[str]:
+    return set(store.load(_ROUTES, _ROUTE))
 
 
 class Outbox:
@@ -104,7 +104,7 @@ class Outbox:
             self._give_up(list(self._queue.values())[:-MAX_NOTICES], "overflow")
 
     def next_batch(self, policy: Policy, is_silenced: Callable[[Alert], bool]) -> Batch | None:
-        """Its notices stay queued until they are settled. None is returned before it has been committed."""
+        """Its notices stay queued until they are settled. It holds none that has yet to be committed."""
         with self._changing():
             too_old = self.now() - MAX_AGE_S
             self._give_up([notice for notice in self._queue.values() if notice.queued_at < too_old], "expired")

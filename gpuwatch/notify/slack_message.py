@@ -19,7 +19,7 @@ MAX_NAME, MAX_BARS, MAX_JOB_IDS = 50, 16, 10
 _ICONS = {"info": "🔵", "warning": "🟠", "critical": "🔴"}
 _LEADS = {"reminder": "Still firing: ", "escalated": "Now more urgent: ", "resolved": "Resolved: "}
 _ENDINGS = {
-    "cleared": "It no longer holds.",
+    "cleared": "It has cleared.",
     "job_ended": "The job has ended.",
     "ignored": "It is now ignored.",
     "superseded": "Another alert replaces it.",
@@ -42,7 +42,7 @@ def compose(notices: Sequence[Notice], members: Mapping[str, str], external_url:
     """The notices share a topic. One alert stands for them all: the newest that still fires, if any does."""
     alerts = list({notice.alert.id: notice.alert for notice in notices}.values())
     example = next((alert for alert in reversed(alerts) if alert.state == "firing"), alerts[-1])
-    parts = [_header(_title(notices[0], example, len(alerts)))]
+    parts = [_header(_title(notices[0], example, len(_job_ids(alerts))))]
     if notices[0].event == "resolved":
         parts += _resolution(example, alerts)
     else:
@@ -52,11 +52,11 @@ def compose(notices: Sequence[Notice], members: Mapping[str, str], external_url:
     return Message("\n".join(part.text for part in parts), [part.block for part in parts])
 
 
-def _title(notice: Notice, alert: Alert, count: int) -> str:
+def _title(notice: Notice, alert: Alert, job_count: int) -> str:
     what = gpu_list(alert.gpus) if alert.gpus else "gpuwatch"
     if job := alert.job:
         name = shorten(job.name, MAX_NAME)
-        what = f"{job.user}'s {name}" if count == 1 else f"{job.user}'s {count} jobs like {name}"
+        what = f"{job.user}'s {name}" if job_count == 1 else f"{job.user}'s {job_count} jobs like {name}"
     icon = "✅" if notice.event == "resolved" else _ICONS[alert.severity]
     return f"{icon} {mark(notice)}{_LEADS.get(notice.event, '')}{what} on {alert.host}"
 
@@ -73,7 +73,7 @@ def _diagnosis(alert: Alert, alerts: Sequence[Alert], members: Mapping[str, str]
         yield _code("", _chart(alert.usage, alert.gpus))
     yield _prose(f"Likely cause: {alert.cause.explanation}")
     yield _code("*Fix*\n", alert.cause.fix)
-    yield _code("*If this is intended*\n", f"# On {alert.host}:\n{_silence_command(alert, len(alerts))}")
+    yield _code("*If this is intended*\n", f"# On {alert.host}:\n{_silence_command(alert, len(_job_ids(alerts)))}")
 
 
 def _resolution(alert: Alert, alerts: Sequence[Alert]) -> Iterator[_Part]:
@@ -88,7 +88,7 @@ def _resolution(alert: Alert, alerts: Sequence[Alert]) -> Iterator[_Part]:
 
 def _roll_call(alerts: Sequence[Alert]) -> str:
     firing = [alert for alert in alerts if alert.state == "firing"]
-    ids = [alert.job.id for alert in firing or alerts if alert.job]
+    ids = _job_ids(firing or alerts)
     more = f" and {len(ids) - MAX_JOB_IDS} more" if len(ids) > MAX_JOB_IDS else ""
     jobs = f" {'Job' if len(ids) == 1 else 'Jobs'} {', '.join(ids[:MAX_JOB_IDS])}{more}." if ids else ""
     if len(firing) == len(alerts):
@@ -98,6 +98,11 @@ def _roll_call(alerts: Sequence[Alert]) -> str:
             f"Of {len(alerts)} alerts like this, {len(firing)} still {'fires' if len(firing) == 1 else 'fire'}.{jobs}"
         )
     return f"{len(alerts)} alerts like this are over.{jobs}"
+
+
+def _job_ids(alerts: Sequence[Alert]) -> list[str]:
+    """One job may have several alerts in a group, if its trouble comes and goes."""
+    return list(dict.fromkeys(alert.job.id for alert in alerts if alert.job))
 
 
 def _chart(usage: Sequence[GpuUse], blamed: Sequence[int]) -> str:
@@ -112,9 +117,9 @@ def _chart(usage: Sequence[GpuUse], blamed: Sequence[int]) -> str:
     return "\n".join(rows + [f"and {counted(len(usage) - MAX_BARS, 'more GPU')}"] * (len(usage) > MAX_BARS))
 
 
-def _silence_command(alert: Alert, count: int) -> str:
+def _silence_command(alert: Alert, job_count: int) -> str:
     if alert.job:
-        matchers = ["--job", alert.job.id] if count == 1 else ["--user", alert.job.user, "--kind", alert.kind]
+        matchers = ["--job", alert.job.id] if job_count == 1 else ["--user", alert.job.user, "--kind", alert.kind]
     else:
         matchers = [*(["--gpu", str(alert.gpus[0])] if alert.gpus else []), "--kind", alert.kind]
     return f'gpuwatch silence add {shlex.join(matchers)} --for 1d --comment "why"'

@@ -54,7 +54,7 @@ class _Request:
     ) -> None:
         self._url, self._body, self._headers, self._hints = url, body, headers, hints
         self._timeout, self._wall = timeout, wall
-        self._outcome = Outcome("failed", f"no answer within {duration(timeout) if timeout >= 1 else f'{timeout} s'}")
+        self._outcome = Outcome("failed", f"no answer within {duration(timeout)}")
         self._lock, self._is_over = threading.Lock(), False
         self._connections: list[socket.socket] = []
 
