@@ -21,15 +21,16 @@ _LINK_STYLES: dict[LinkState, str] = {"broken": "bold red", "suspect": "bold yel
 
 
 def draw_checkup(screen: Screen, checkup: Checkup, *, in_full: bool) -> None:
-    """Unless `in_full`, a job that is fine gets one line."""
+    """Unless `in_full`, a job with nothing to fix gets one line."""
     for alert in checkup.alerts:
         if alert.job is None:
             _draw_box_alert(screen, alert)
     for job in checkup.jobs:
-        if in_full or job.verdict != "fine":
+        if in_full or (job.cause and job.verdict != "fine"):
             _draw_job(screen, job, checkup)
         else:
-            screen.say(job.summary, (f" ({job.user}, {_identity(job)})", "dim"), lead=[MARKS["good"], " "])
+            owner, reason = (f" ({job.user}, {_identity(job)})", "dim"), f". {job.reason}" if job.reason else ""
+            screen.say(job.summary, owner, reason, lead=[MARKS[_OUTCOME_MARKS[job.verdict]], " "])
     if checkup.gpus and not checkup.jobs:
         screen.say("No job holds a GPU or seems to be training. To ask about a process: gpuwatch check PID")
     screen.gap()
@@ -59,7 +60,8 @@ def _draw_job(screen: Screen, job: CheckedJob, checkup: Checkup) -> None:
     screen.gap()
     age = duration(max(0, (checkup.host.sampled_at - job.started_at).total_seconds()))
     screen.say((job.summary, "bold"), lead=[MARKS[_OUTCOME_MARKS[job.verdict]], " "])
-    screen.say((f"{job.user} · {_identity(job)} · running for {age}", "dim"), lead=["  "])
+    size = f" · {counted(len(job.pids), 'process')}" if len(job.pids) > 1 else ""
+    screen.say((f"{job.user} · {_identity(job)}{size} · running for {age}", "dim"), lead=["  "])
     if job.reason:
         screen.say(("Cannot tell. ", "yellow"), job.reason, lead=["  "])
     screen.gap()
@@ -78,8 +80,7 @@ def _draw_link(screen: Screen, link: Link) -> None:
 
 def _identity(job: CheckedJob) -> str:
     where = f"Slurm job {job.id}, " if job.scheduler == "slurm" else f"pod {job.pod}, " if job.pod else ""
-    others = f" and {counted(len(job.pids) - 1, 'more process')}" if len(job.pids) > 1 else ""
-    return f"{where}PID {job.main_pid}{others}"
+    return f"{where}PID {job.main_pid}"
 
 
 def _caveat(checkup: Checkup) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -24,7 +25,9 @@ MARKS: dict[Mark, tuple[str, str]] = {
     "note": ("!", "bold yellow"),
     "none": ("-", "dim"),
 }
-_IN_ASCII = str.maketrans("✓✗█░…·←\ufffd", "+x#.~|<?")
+_IN_ASCII = str.maketrans("✓✗█░…·", "+x#.~|")
+_BEFORE_A_UNIT = re.compile(r"(?<=[0-9]) (?=(?:s|min|h|d|W|[MG]iB)\b)")
+_GLUE = "\ue000"  # rich breaks lines at a no-break space too
 
 
 class Screen:
@@ -41,8 +44,10 @@ class Screen:
 
     def say(self, *parts: Part, lead: Sequence[Part] = ()) -> None:
         """A paragraph. Its later lines are indented as far as `lead` reaches."""
-        start = _text(lead)
-        for line in _text(parts).wrap(self.console, max(20, self.width - start.cell_len)):
+        start, text = _text(lead), _text(parts)
+        text.plain = _BEFORE_A_UNIT.sub(_GLUE, text.plain)
+        for line in text.wrap(self.console, max(20, self.width - start.cell_len)):
+            line.plain = line.plain.replace(_GLUE, " ")
             self._lines.append(start + line)
             start = Text(" " * start.cell_len)
 
@@ -53,7 +58,7 @@ class Screen:
                 self._lines.append(Text(line, "cyan"))
                 continue
             pieces = textwrap.wrap(line[2:], self.width - 2, break_long_words=False, break_on_hyphens=False)
-            self._lines += [Text(f"# {piece}", "dim") for piece in pieces]
+            self._lines += [Text(f"# {piece}") for piece in pieces]
 
     def table(self, rows: Iterable[Sequence[Part | list[Part]]], right: Sequence[int] = ()) -> None:
         """One line a row, cut at the screen's edge. The columns in `right` are aligned right."""

@@ -68,18 +68,18 @@ def _draw_alert(screen: Screen, alert: Alert, *, with_fix: bool) -> None:
 
 
 def _draw_jobs(screen: Screen, jobs: Sequence[JobView], alerts: Sequence[Alert], host: HostView) -> None:
-    kinds = {alert.job.id: alert.kind for alert in reversed(alerts) if alert.job}
+    kinds = {one.job.id: one.kind + "?" * (one.state == "pending") for one in reversed(alerts) if one.job}
     ordered = sorted(jobs, key=lambda job: (job.id not in kinds, not job.gpus))
     shown = ordered[: max(MOST_JOBS, len(kinds))]
-    rows: list[list[Part]] = [[(name, "bold") for name in ("JOB", "USER", "NAME", "GPUS", "AGE", "VERDICT")]]
+    rows: list[list[Part]] = [[(name, "bold") for name in ("VERDICT", "USER", "NAME", "GPUS", "AGE", "JOB")]]
     rows += [
         [
-            job.id,
+            (kinds[job.id], "yellow") if job.id in kinds else _doing(job),
             shorten(job.user, 10),
             shorten(job.name, 16),
             shorten(gpu_list(use.gpu for use in job.gpus).partition(" ")[2].replace(" ", ""), 8) or "-",
             " ".join(duration(max(0, (host.sampled_at - job.started_at).total_seconds())).split()[:2]),
-            (kinds[job.id], "yellow") if job.id in kinds else _doing(job),
+            (job.id, "dim"),
         ]
         for job in shown
     ]

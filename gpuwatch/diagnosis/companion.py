@@ -73,7 +73,7 @@ class Companion:
     def conclude(self, seconds: float) -> Summary:
         """A note that has been told may have scrolled away, so it is repeated."""
         notes = [replace(note, is_repeat=True) for note in self._told.values()]
-        if self._certain and CERTAIN not in self._told:
+        if self._certain and CERTAIN not in self._told and not any(use.utilization for use in self._tally.uses):
             notes.append(self._certain)
         gpus = [(use, self._tally.seconds_on(use.uuid)) for use in self._tally.uses]
         return Summary(seconds, "." if gpus else self._why_no_gpus(), gpus, notes)

@@ -62,11 +62,12 @@ def certain_cause(job: Job, box: Box) -> Cause | None:
         return None
     if profile.cpu_choice or profile.opted_out:
         return None
-    explanation = f"Its {installs.named(framework)} has no CUDA support, so it cannot use any GPU."
+    explanation = f"Its {installs.named(framework)} has no CUDA support."
     return Cause("cpu_only_build", explanation, installs.gpu_build(job, framework, driver))
 
 
 def _is_passing(finding: Finding) -> bool:
+    """An allotment that is unused while the job computes beside it is no phase."""
     return finding.cause.code in _ALSO_SEEN_IN and finding.kind != "stranded_gpus"
 
 
@@ -81,9 +82,9 @@ def _has_lasted(finding: Finding, uses: Sequence[GpuUse], seconds: float, settin
 def _weigh(finding: Finding, seconds: float) -> JobVerdict:
     summary, cause, excuse = finding.summary, finding.cause, finding.excuse
     if excuse and excuse.code in ("starting", "pausing"):
-        return JobVerdict("unknown", summary, f"It is too early to say: {excuse.text}.", cause, finding)
+        return JobVerdict("unknown", summary, _sentence(excuse.text), cause, finding)
     if excuse and finding.job:
-        return JobVerdict("fine", f"{finding.job.name}: {excuse.text}", None, None, finding)
+        return JobVerdict("fine", f"{finding.job.name}: {excuse.text}")
     if _is_passing(finding) and seconds < CONVINCING_S:
         reason = (
             f"{_ALSO_SEEN_IN[cause.code]} looks the same for {duration(seconds)}. "
@@ -104,18 +105,22 @@ def _without_gpu_work(job: Job, box: Box, settings: Settings) -> JobVerdict:
     cause = certain_cause(job, box)
     may_want_gpus = profile.may_be_training or job.holdings or (job.program_age < IMPORTING_S and not profile.framework)
     if may_want_gpus and not cause and (excuse := gates.starting(job.program_age, settings.patience)):
-        return JobVerdict("unknown", summary, f"It is too early to say: {excuse.text}.")
+        return JobVerdict("unknown", summary, _sentence(excuse.text))
     if profile.training_signs or any(holding.is_blocked for holding in job.holdings):
         return JobVerdict("unknown", summary, "It may be between two phases. Check again while it is at work.", cause)
     is_idle = (job.activity.cpu_cores or 0) < settings.rules.training_without_gpu.busy_cores
     return JobVerdict("fine", f"{summary}, {'and is idle' if is_idle else 'but is not training'}", None, cause)
 
 
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
 def _why_unknown(job: Job, box: Box) -> str:
     tenancies = [box.tenancies[holding.gpu.uuid] for holding in job.holdings] or list(box.tenancies.values())
     if box.is_blind:
         return "No GPU can be read."
-    if "maps" in job.profile.main.process.unreadable and not job.holdings:
+    if "maps" in job.profile.main.process.unreadable and not (job.holdings and job.is_unsure):
         return f"Its processes cannot be read. Run this as {job.profile.user}, or as root."
     if lost := [tenancy.gpu.index for tenancy in tenancies if tenancy.gpu.status != "ok"]:
         return f"{gpu_list(lost)} cannot be read."
