@@ -70,7 +70,7 @@ def _devices(job: Job, box: Box) -> Link:
     if job.allotment:
         return Link("devices", "ok", f"allotted {gpu_list(holding.gpu.index for holding in job.allotment)}")
     if box.is_blind or "environ" in process.unreadable:
-        return Link("devices", "ok" if job.opened else "unknown", "its device list cannot be checked")
+        return Link("devices", "unknown", "its device list cannot be checked")
     cards = [gpu for gpu in gpus if not gpu.slice_of]
     if process.device_nodes == 0 and not job.opened:
         return Link("devices", "unused", "its container has no GPU devices")
