@@ -60,15 +60,14 @@ class Ledger:
                 lines.setdefault(_line(job), Seconds()).add(_use(job, box, -earlier))
             else:
                 seconds.held = seconds.wasted
-            if seconds != Seconds():
-                lines.setdefault(_line(job, finding), Seconds()).add(seconds)
+            lines.setdefault(_line(job, finding), Seconds()).add(seconds)
         for job in box.jobs.values():
             if job.holdings and box.span and job.id not in diagnosed:
                 lines.setdefault(_line(job), Seconds()).add(_use(job, box, box.span))
         for episode, _ in changes.confirmed:
             self._charged_until[f"diagnosed {episode.subject}"] = box.snapshot.uptime
         self._forget(box)
-        return lines
+        return {line: seconds for line, seconds in lines.items() if seconds != Seconds()}
 
     def _charge(self, episode: Episode, finding: Finding, box: Box, seconds: float) -> Seconds:
         wasted = sum(self._claim(gpu.uuid, seconds, box) * box.weight(gpu) for gpu in finding.blocked)

@@ -6,13 +6,14 @@ The store keeps these records by field name: give a new field a default, and ren
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gpuwatch.config.settings import Rules
+from gpuwatch.config.settings import Rules, Settings
 from gpuwatch.jobs.holdings import Holding
 from gpuwatch.text import MIB
 
 CPU_REST_S = 60.0  # a shorter rest doesn't end a spell of work on the CPU
 QUIET_DISK_BYTES_PER_S = MIB
 LONGEST_TRICKLE_GAP_S = 120.0
+RECOVERY_MARGIN = 1.25
 PINNED, NO_TRAFFIC, FLAT_POWER = 0.99, 0.02, 0.06
 
 
@@ -20,7 +21,7 @@ PINNED, NO_TRAFFIC, FLAT_POWER = 0.99, 0.02, 0.06
 class Look:
     uptime: float
     span: float  # the seconds that this look accounts for
-    rules: Rules
+    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +123,7 @@ class JobHistory:
     def _record_cpu(self, activity: Activity, look: Look, is_open: bool) -> None:
         if activity.cpu_cores is None:
             return
-        busy_cores, spell = look.rules.training_without_gpu.busy_cores, self.cpu_spell
+        busy_cores, spell = look.settings.rules.training_without_gpu.busy_cores, self.cpu_spell
         is_quiet = activity.cpu_cores < busy_cores and activity.read_bytes_per_second < QUIET_DISK_BYTES_PER_S
         self.quiet_for = self.quiet_for + look.span if is_quiet and is_open else 0.0
         if activity.model_cores and activity.model_cores >= busy_cores:
@@ -135,15 +136,19 @@ class JobHistory:
                 self.cpu_spell = CpuSpell()
 
     def _record_trickle(self, holdings: Sequence[Holding], activity: Activity, look: Look) -> None:
-        trickle, span, threshold = self.trickle, look.span, look.rules.starved_gpu.utilization_below
+        trickle, span, rule = self.trickle, look.span, look.settings.rules.starved_gpu
+        threshold, longest_gap = rule.utilization_below, LONGEST_TRICKLE_GAP_S
+        if trickle.seconds >= max(rule.hold, LONGEST_TRICKLE_GAP_S):
+            # Once it has lasted, a near miss or a pause doesn't end it: the alert would only come back.
+            threshold, longest_gap = RECOVERY_MARGIN * threshold, max(longest_gap, look.settings.patience.pause)
         total = sum(holding.utilization or 0 for holding in holdings)
         if not total:
             trickle.gap += span
-            if trickle.gap > LONGEST_TRICKLE_GAP_S or not any(holding.is_open for holding in holdings):
-                self.trickle = Trickle(gap=LONGEST_TRICKLE_GAP_S + 1)
+            if trickle.gap > longest_gap or not any(holding.is_open for holding in holdings):
+                self.trickle = Trickle(gap=longest_gap + 1)
             return
         # A gap counts only once the job has come back from it, and a long one is a pause.
-        gap = trickle.gap if trickle.gap <= LONGEST_TRICKLE_GAP_S else 0.0
+        gap = trickle.gap if trickle.gap <= longest_gap else 0.0
         seconds = gap + span
         trickle.shortfall = min(trickle.shortfall + threshold * gap, threshold * LONGEST_TRICKLE_GAP_S)
         trickle.shortfall += (threshold - total) * span
@@ -159,7 +164,7 @@ class JobHistory:
         trickle.bytes_read += seconds * activity.read_bytes_per_second
 
     def _record_spin(self, opened: Sequence[Holding], look: Look) -> None:
-        spinning = [is_spinning(holding, look.rules) for holding in opened if holding.utilization]
+        spinning = [is_spinning(holding, look.settings.rules) for holding in opened if holding.utilization]
         if None in spinning and False not in spinning:
             return
         if not spinning or False in spinning:

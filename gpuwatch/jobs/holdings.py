@@ -7,6 +7,7 @@ from gpuwatch.sampling.snapshot import Context, Gpu
 from gpuwatch.text import MIB
 
 HELD_FLOOR_BYTES = 16 * MIB  # NCCL can list every rank on every GPU with next to nothing
+BARE_CONTEXT_BYTES = 1200 * MIB  # what opening a GPU can take, before any data
 BLOCKING_SHARE = 0.1
 NOTICEABLE = 0.05
 DESKTOP_AT_REST, DESKTOP_AT_MOST = 0.02, 0.1
@@ -69,6 +70,8 @@ class Tenancy:
     def holding(self, contexts: tuple[Context, ...], *, is_allotted: bool) -> Holding:
         sizes = [context.memory_bytes for context in contexts]
         memory = None if None in sizes else sum(size or 0 for size in sizes)
+        if memory is None and self.gpu.lists_processes and len(contexts) == len(self.gpu.contexts):
+            memory = self.gpu.memory_used_bytes  # it has the GPU to itself
         utilization = self._utilization(contexts)
         is_open = bool(contexts) and (memory is None or memory >= HELD_FLOOR_BYTES or bool(utilization))
         return Holding(self.gpu, contexts, memory, utilization, is_open, is_allotted)

@@ -144,12 +144,10 @@ def _training_signs(main: Member, line: Sequence[Member], group: Sequence[Member
     if any("pt_autograd" in member.process.threads for member in group):
         signs.append("PyTorch's backward-pass threads")
     purpose = "training" if "trainers" in main.roles else purpose_by_name(main.command)
-    if purpose == "serving":
-        return ()
-    if purpose == "other":
+    if purpose in ("serving", "other"):
         return tuple(signs)
     if purpose == "training":
-        signs.append("its name")
+        signs.append("its name or mode")
     signs += training_arguments(main.command)
     if any("launchers" in member.roles and member.command.program != "srun" for member in line) or main.rank:
         signs.append("a distributed launch")

@@ -42,7 +42,7 @@ class Tracker:
     def update(self, snapshot: Snapshot) -> Box:
         past = self._past
         span = 0.0 if past.uptime is None else snapshot.uptime - past.uptime
-        look = Look(snapshot.uptime, span if 0 < span <= LONGEST_SPAN_S else 0.0, self._settings.rules)
+        look = Look(snapshot.uptime, span if 0 < span <= LONGEST_SPAN_S else 0.0, self._settings)
         past.uptime = snapshot.uptime
         snapshot = self._record_cards(snapshot)
         groups = self._grouper.group(snapshot.processes, forget=not snapshot.settling)

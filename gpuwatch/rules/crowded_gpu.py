@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box, Job
 from gpuwatch.jobs.devices import visible_gpus
-from gpuwatch.jobs.holdings import Holding
+from gpuwatch.jobs.holdings import BARE_CONTEXT_BYTES, Holding
 from gpuwatch.jobs.programs import Member
 from gpuwatch.rules import gates
 from gpuwatch.rules.finding import Cause, Finding, Specificity, Unknown, Verdict
-from gpuwatch.sampling.snapshot import Gpu
-from gpuwatch.text import GIB, MIB, counted, gpu_list, size
+from gpuwatch.sampling.snapshot import Context, Gpu
+from gpuwatch.text import MIB, counted, gpu_list, size
 
-RECENT_S = 60.0
 SATURATED = 0.8
-SMALLEST_STRAY_BYTES, LARGEST_STRAY_BYTES = 100 * MIB, 1.25 * GIB
+SMALLEST_STRAY_BYTES = 100 * MIB
 
 _SELECT_DEVICE = {
     "PyTorch": '# In each rank, before any other CUDA call:\ntorch.cuda.set_device(int(os.environ["{variable}"]))\n'
@@ -39,12 +38,12 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
 def _piled(job: Job, homes: Mapping[int, Holding], box: Box, settings: Settings) -> Finding | None:
     for holding in job.opened:
         past = job.past(holding)
-        if not past.has_computed or past.idle_for >= RECENT_S or box.tenancies[holding.gpu.uuid].has_mps:
+        if not past.has_computed or past.idle_for >= gates.RECENT_S or box.tenancies[holding.gpu.uuid].has_mps:
             continue
         residents = [job.profile.members[pid] for pid, home in homes.items() if home is holding]
         residents = [member for member in residents if member.process.pid not in job.profile.server_pids]
         if past.computed_at:
-            recent = {pid for pid, at in past.computed_at.items() if box.snapshot.uptime - at < RECENT_S}
+            recent = {pid for pid, at in past.computed_at.items() if box.snapshot.uptime - at < gates.RECENT_S}
             residents = [member for member in residents if member.process.pid in recent]
         are_ranks = len({member.rank for member in residents}) > 1
         free = _usable(job, homes, residents, box, are_ranks=are_ranks)
@@ -101,8 +100,8 @@ def _strays(job: Job, homes: Mapping[int, Holding], settings: Settings) -> Findi
         for holding in job.opened
         if holding in homes.values()
         for context in holding.contexts
-        if SMALLEST_STRAY_BYTES <= (context.memory_bytes or 0) <= LARGEST_STRAY_BYTES
-        and homes.get(context.pid, holding) is not holding
+        if homes.get(context.pid, holding) is not holding
+        and _is_stray_sized(context, homes[context.pid])
         and context.pid not in job.past(holding).computed_at
         and job.past(homes[context.pid]).has_computed
     ]
@@ -127,6 +126,12 @@ def _strays(job: Job, homes: Mapping[int, Holding], settings: Settings) -> Findi
         specificity=Specificity.STRAY_CONTEXTS,
         excuse=gates.starting(job.program_age, settings.patience),
     )
+
+
+def _is_stray_sized(context: Context, home: Holding) -> bool:
+    """A checkpoint loaded onto the wrong GPU is large. That counts only where it is known to be unused."""
+    largest = (home.memory_bytes or 0) / 2 if context.utilization == 0 else 0
+    return SMALLEST_STRAY_BYTES <= (context.memory_bytes or 0) <= max(largest, BARE_CONTEXT_BYTES)
 
 
 def _fix(job: Job) -> str:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box, Job
-from gpuwatch.jobs.holdings import Tenancy, blocks
+from gpuwatch.jobs.holdings import BARE_CONTEXT_BYTES, Tenancy, blocks
 from gpuwatch.rules import gates
 from gpuwatch.rules.finding import Cause, Finding, Specificity, Unknown, Verdict
-from gpuwatch.text import GIB, duration, gpu_list, size
+from gpuwatch.text import duration, gpu_list, size
 
-BARE_CONTEXT_BYTES = GIB
 UNOWNED_SHARE = 0.03  # drivers keep about 1% for themselves
 _OS_OWNS_THE_MEMORY = ("GH200", "GB200", "GB300", "GB10")
 

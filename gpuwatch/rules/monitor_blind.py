@@ -17,7 +17,8 @@ CAUSES = {
         "driver_unavailable",
         "The driver's library and its kernel module differ in version, usually after an upgrade without a reboot. "
         "New jobs cannot use the GPUs either.",
-        "# Once the running jobs can be stopped:\nsudo reboot",
+        "# Reboot once the running jobs can be stopped. This shows the version that is still loaded:\n"
+        "cat /proc/driver/nvidia/version",
     ),
     "hung": Cause(
         "driver_hung",

@@ -10,7 +10,8 @@ from gpuwatch.text import duration, gpu_list
 
 def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
     spin = job.history.spin
-    if spin is None:
+    # A lone native kernel, such as a search or FP64 on a gaming card, can work for hours and look just like this.
+    if spin is None or not (job.profile.framework or job.profile.main.rank or len(job.opened) > 1):
         return None
     spinning = [holding for holding in job.opened if holding.utilization]
     if job.is_unsure or not spinning or not all(is_spinning(holding, settings.rules) for holding in spinning):

@@ -2,6 +2,7 @@
 
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box, Job
+from gpuwatch.jobs.history import RECOVERY_MARGIN
 from gpuwatch.rules import gates
 from gpuwatch.rules.finding import Cause, Finding, Specificity, Unknown, Verdict
 from gpuwatch.text import MIB, counted, duration, gpu_list, percent, size
@@ -28,7 +29,7 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
         return None
     fed = [holding for holding in job.opened if job.past(holding).has_computed]
     mean = trickle.gpu_seconds / trickle.seconds
-    if not fed or mean >= settings.rules.starved_gpu.utilization_below:
+    if not fed or mean >= RECOVERY_MARGIN * settings.rules.starved_gpu.utilization_below:
         return None
     # One long pause is not starving.
     held_for = trickle.seconds - (trickle.longest_gap if trickle.longest_gap > trickle.seconds / 2 else 0)
@@ -64,8 +65,8 @@ def _cause(job: Job, cores: float, waiting: float, reads: float) -> Cause:
             "slow_storage",
             f"{measured}{f', reading {size(reads)} a second' if reads >= MIB else ''}. "
             "The data probably arrives too slowly.",
-            "# Copy the data to a local SSD, or pack small files into large shards, and train from there:\n"
-            'rsync -a "$DATASET"/ "${TMPDIR:-/tmp}/dataset/"',
+            "# Pack small files into large shards, or train from a copy on a local SSD (set DATASET to its folder):\n"
+            'rsync -a "${DATASET:?}"/ "${TMPDIR:-/tmp}/dataset/"',
         )
     loaders, framework = sum(member.is_loader for member in job.profile.members.values()), job.profile.framework
     helped = f" with {counted(loaders, 'loader worker')}" if loaders else ""

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box, Job
 from gpuwatch.jobs.history import is_spinning
-from gpuwatch.jobs.holdings import Holding
+from gpuwatch.jobs.holdings import BARE_CONTEXT_BYTES, Holding
 from gpuwatch.rules import gates
 from gpuwatch.rules.finding import Cause, Excuse, Finding, Specificity, Unknown, Verdict
-from gpuwatch.text import GIB, counted, duration, gpu_list, size
-
-RECENT_S = 60.0
+from gpuwatch.text import counted, duration, gpu_list, size
 
 _SPREAD = {
     "PyTorch": "wrap the model in DistributedDataParallel and start it with torchrun --nproc-per-node {count}",
@@ -36,7 +34,7 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
         # While the whole job rests, its GPUs are neither stranded nor back at work.
         return Unknown("stranded_gpus", job.id) if used else None
     idle_for = max(job.past(holding).idle_for for holding in idle)
-    idle = [holding for holding in idle if job.past(holding).idle_for >= min(idle_for, RECENT_S)]
+    idle = [holding for holding in idle if job.past(holding).idle_for >= min(idle_for, gates.RECENT_S)]
     verb = "holds" if all(holding.is_open for holding in idle) else "was allotted"
     return Finding(
         "stranded_gpus",
@@ -60,13 +58,17 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
 def _is_at_work(job: Job, holding: Holding) -> bool:
     if job.only_serves_on(holding):
         return bool(job.allotment)
-    return holding.utilization is not None and job.past(holding).has_computed and job.past(holding).idle_for < RECENT_S
+    return (
+        holding.utilization is not None
+        and job.past(holding).has_computed
+        and job.past(holding).idle_for < gates.RECENT_S
+    )
 
 
 def _taking_turns(job: Job, used: Sequence[Holding], idle_for: float, settings: Settings) -> Excuse | None:
     """In a short look, a GPU may only be waiting for its turn."""
     work_moves = len(used) > 1 and any(not h.utilization or is_spinning(h, settings.rules) for h in used)
-    if work_moves and idle_for < RECENT_S:
+    if work_moves and idle_for < gates.RECENT_S:
         return Excuse("pausing", "its work moves from GPU to GPU, and the idle ones may be next")
     return None
 
@@ -101,8 +103,10 @@ def _cause(job: Job, used: Sequence[Holding], idle: Sequence[Holding]) -> Cause:
             f"It has taken memory on {_names(opened)}{taken}.",
             fix,
         )
-    is_bare = memory < GIB * len(opened)
+    is_bare = memory <= BARE_CONTEXT_BYTES * len(opened)
     reason = "Probably a call touched them before the device was chosen." if is_bare else "Its work is not spread."
+    if "maps" in job.profile.main.process.unreadable:
+        reason = "Its framework cannot be read without its owner's rights; TensorFlow and JAX do this by default."
     return Cause("work_not_spread", f"It holds memory on {_names(opened)}{taken} but runs nothing there. {reason}", fix)
 
 

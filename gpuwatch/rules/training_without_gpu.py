@@ -138,7 +138,14 @@ def _gpus_hidden(job: Job, box: Box) -> Cause | None:
         return Cause("gpus_hidden", "It runs in a container that has no GPU devices.", fix)
     device_list, cards = job.profile.env.get("CUDA_VISIBLE_DEVICES"), sum(not gpu.slice_of for gpu in gpus)
     reachable = min(cards, process.device_nodes or cards)
-    if device_list is None or visible_gpus(device_list, gpus[:reachable] if reachable < cards else gpus):
+    if device_list is None:
+        return None
+    if allotted := [holding.gpu for holding in job.allotment]:
+        # Slurm numbers a job's GPUs from 0, unless it leaves the others within reach.
+        reachable = len(allotted)
+        if visible_gpus(device_list, allotted) or any(gpu in allotted for gpu in visible_gpus(device_list, gpus)):
+            return None
+    elif visible_gpus(device_list, gpus[:reachable] if reachable < cards else gpus):
         return None
     setting = f"CUDA_VISIBLE_DEVICES={shlex.quote(shorten(device_list, 80))}"
     fix = "# Remove the line that sets it, since the scheduler sets it for you:\n# " + setting
@@ -146,7 +153,9 @@ def _gpus_hidden(job: Job, box: Box) -> Cause | None:
         # Inside a container the GPUs are numbered afresh.
         index = box.free_gpus[0].index if box.free_gpus and reachable == cards else 0
         fix = f"# Change it where it is set, often a launch script, and restart:\nexport CUDA_VISIBLE_DEVICES={index}"
-    return Cause("gpus_hidden", f"{setting} selects no GPU: it can reach {counted(reachable, 'GPU')}, from 0.", fix)
+    return Cause(
+        "gpus_hidden", f"{setting} selects no GPU: it can reach {counted(reachable, 'GPU')}, numbered from 0.", fix
+    )
 
 
 def _lacks_cuda_libraries(job: Job) -> bool:

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from dataclasses import replace
 from typing import Any
 
 from gpuwatch.sampling.simulated import DRIVER_BUFFER_S, UPTIME_AT_START, Actor, Card, Series, SimulatedBox, Use
@@ -50,7 +51,8 @@ def demo_box(host_name: str) -> SimulatedBox:
             uses=[Use(6, Series(41_000))],
         ),
     ]
-    cards = [Card("Simulated A100-SXM4-80GB", 81_920)] * 8
+    card = Card("Simulated A100-SXM4-80GB", 81_920)
+    cards = [*[card] * 7, replace(card, xids_at_start=(31,))]  # a program's own page fault: counted, but no alert
     return SimulatedBox(cards, actors, Host(host_name, f"demo-{host_name}", simulated=True))
 
 

@@ -164,7 +164,7 @@ class _Device:
         if not values:
             return None
         self._cursors[kind] = max(samples[0].timeStamp, samples[-1].timeStamp)
-        return sum(values) / len(values) / 100
+        return round(sum(values) / len(values) / 100, 4)
 
     def _cursor(self, key: object) -> int:
         """The newest stamp already seen. It starts again if the wall clock has stepped back behind it."""

@@ -52,6 +52,7 @@ class Card:
     unowned_mib: int = 0
     watts: Series | None = None  # these two follow utilization unless given
     memory_traffic_percent: Series | None = None
+    xids_at_start: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class SimulatedBox:
             memory_total_bytes=card.memory_mib * MIB,
             power_watts=round(card.watts.at(time) if card.watts else watts, 1),
             contexts=contexts,
+            xids=card.xids_at_start if start < 0 else (),
             health=Health(
                 temperature_celsius=round(32 + 40 * busy),
                 sm_clock_hertz=(1410 if busy else 345) * 10**6,

@@ -122,7 +122,10 @@ class Case:
 
 
 def load(path: Path) -> Case:
-    raw = toml.loads(path.read_text())
+    return build(toml.loads(path.read_text()), path)
+
+
+def build(raw: dict[str, Any], path: Path) -> Case:
     gpus = []
     for table in raw.get("gpu", []):
         count = table.pop("count", 1)

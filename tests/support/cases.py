@@ -17,6 +17,7 @@ CASES = Path(__file__).parents[1] / "cases"
 STACKS = toml.loads((Path(rig.__file__).parent / "stacks.toml").read_text())
 SITE = "/env/lib/site-packages"
 FIRST_PID, FOREIGN = 4000, 900_000
+NO_ACCOUNTS_FROM = 60_000  # such uids are their own names, here and on the machine that runs the tests
 WALL_AT_START = 1_800_000_000.0
 PROBLEMS = {9: "unavailable", 18: "mismatch", 999: "unavailable", -1: "hung", -2: "unavailable"}
 
@@ -31,8 +32,9 @@ def case_path(name):
 
 
 class CaseBox:
-    def __init__(self, path):
-        self.case = case = rig.load(path)
+    def __init__(self, source):
+        """From a case's file, or from its tables."""
+        self.case = case = rig.load(source) if isinstance(source, Path) else rig.build(source, Path("scene"))
         self.pids = {name: [FIRST_PID + n for n in numbers] for name, numbers in case.copies.items()}
         init = Process(1, 0.0, 0, "systemd", 0, "root", ("/sbin/init",))
         actors = [simulated.Actor(init)]
@@ -44,7 +46,7 @@ class CaseBox:
     def snapshot(self, time, span):
         snapshot = self.box.snapshot(time, span, WALL_AT_START + time)
         if fault := _at(self.case.driver_fault, time):
-            return replace(snapshot, driver=Driver(problem=PROBLEMS[fault], detail="as the case says"), gpus=())
+            return replace(snapshot, driver=Driver(problem=PROBLEMS[fault], detail=f"NVML error {fault}"), gpus=())
         parts = (
             self._as_reported(gpu, spec, time, span) for gpu, spec in zip(snapshot.gpus, self.case.gpus, strict=True)
         )
@@ -150,7 +152,7 @@ def _dressed(spec, case):
         0,
         comm=role.get("torch_comm") or Path(spec.argv[0].split()[0].lstrip("-").rstrip(":")).name[:15],
         uid=spec.uid,
-        user=f"user{spec.uid}" if spec.uid else "root",
+        user={0: "root"}.get(spec.uid, f"user{spec.uid}" if spec.uid < NO_ACCOUNTS_FROM else str(spec.uid)),
         argv=() if spec.state == "Z" else mask_argv(spec.argv),
         frameworks=find_frameworks(mapped, files),
         cuda_libraries=cuda_libraries(mapped),

@@ -34,6 +34,11 @@ def need_program(*names):
     return path
 
 
+def need_torch(variable="TORCH_PYTHON", build="CPU-only"):
+    need(os.environ.get(variable), f"{variable}, a Python that has {build} PyTorch")
+    return os.environ[variable]
+
+
 def need_rig():
     need(_can_build_boxes(), "root, gcc and the right to make namespaces")
 
