@@ -46,7 +46,8 @@ class Alertmanager:
         entry: dict[str, object] = {
             "labels": labels(notice),
             "annotations": annotations(notice),
-            "startsAt": timestamp(min(alert.started_at, moment(wall))),  # the wall clock may have stepped back
+            # Alertmanager skips group_wait for an alert that is already old. And the wall clock may have stepped back.
+            "startsAt": timestamp(min(alert.fired_at or alert.started_at, moment(wall))),
             "endsAt": timestamp(ends_at),
         }
         if url := link(alert, self._settings.external_url):

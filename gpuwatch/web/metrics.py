@@ -161,8 +161,7 @@ def _alert_families(alerts: Iterable[Alert], left_out: dict[str, int]) -> Iterat
     kept = _capped(list(silenced), MAX_ALERT_SERIES, left_out, "alerts")
     series = [(dict(zip(names, values, strict=True)), silenced[values]) for values in kept]
     yield family("alert_firing", "1 for each GPU of each firing alert.", ((labels, 1) for labels, _ in series))
-    quiet = ((labels, 1) for labels, is_silenced in series if is_silenced)
-    yield family("alert_silenced", "1 for each series of gpuwatch_alert_firing that is silenced.", quiet)
+    yield family("alert_silenced", "For each series of gpuwatch_alert_firing, 1 if it is silenced.", series)
 
 
 def _capped(items: list[T], cap: int, left_out: dict[str, int], name: str) -> list[T]:

@@ -48,7 +48,7 @@ def firing_alerts(hosts: Hosts, *, with_host: bool) -> Json:
     about = "instance, severity, kind, cause, user, job_id"
     with_gpus = hosts.series("alert_firing", 'gpu!=""')
     gpus = f"count by ({about}) ({with_gpus}) or 0 * count by ({about}) ({hosts.series('alert_firing')})"
-    silenced = labelled(f"({gpus}) and on ({about}) {hosts.series('alert_silenced')}", "silenced", "yes")
+    silenced = labelled(f"({gpus}) and on ({about}) {hosts.series('alert_silenced')} == 1", "silenced", "yes")
     rows = hosts.with_job_name(f"{silenced} or ignoring (silenced) ({gpus})")
     return table(
         "Firing alerts",

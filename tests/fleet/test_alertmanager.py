@@ -110,7 +110,6 @@ def test_a_job_on_three_hosts_is_one_message_and_its_end_is_announced(site):
     wait_until(lambda: site.messages("slurm/main/101")[-1]["title"].startswith("Resolved: user1000: "))
 
 
-@pytest.mark.xfail(strict=True, reason="the sender's startsAt is when the condition began, so group_wait is skipped")
 def test_the_message_waits_for_the_other_hosts_however_long_the_condition_has_held(site):
     first, *others = (slurm_alert("102", host, held_for=1800) for host in NODES)
     site.push(first)

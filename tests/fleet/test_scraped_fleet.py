@@ -19,7 +19,6 @@ HOSTS = {"gpu-1": "", "gpu-2": NEEDS_TOKEN, "calm": FINDS_NOTHING}
 DEAD_HOST = "dead"
 # The calm host also stands for one that runs no job at all.
 DROP_CALM_JOBS = {"source_labels": ["instance", "__name__"], "regex": "calm;gpuwatch_job_.*", "action": "drop"}
-ONLY_WHILE_THERE_IS_ONE = {"gpuwatch_alert_silenced", "gpuwatch_gpu_xid_errors_total"}
 PANELS = {(name, panel["title"]): panel for name in DASHBOARDS for panel in panels(name)}
 BUSY_VIEW = {"fleet": ".+", "node": "gpu-1"}  # what $host is
 
@@ -133,7 +132,7 @@ def test_the_demo_exports_every_metric_that_a_dashboard_or_a_rule_names(fleet):
     queries += [rule["expr"] for rule in rules()]
     named = set(re.findall(r"(?<!:)\bgpuwatch_\w+", " ".join(queries)))
     exported = set(re.findall(r"(?m)^gpuwatch_\w+", fleet.daemons["gpu-1"].metrics()))
-    assert named - exported <= ONLY_WHILE_THERE_IS_ONE
+    assert named - exported == set()
 
 
 def test_the_rules_record_and_find_only_the_dead_host(fleet):
@@ -191,7 +190,7 @@ def test_a_silenced_alert_stays_one_row_and_says_so(fleet):
     silence = {"user": "user1000", "duration": "1h", "comment": "known"}
     as_admin = {"Authorization": f"Bearer {TOKEN}"}
     fleet.daemons["gpu-2"].http.post("/api/v1/silences", json=silence, headers=as_admin).raise_for_status()
-    wait_until(lambda: fleet.ask("gpuwatch_alert_silenced"))
+    wait_until(lambda: fleet.ask("gpuwatch_alert_silenced == 1"))
 
     rows = sorted((row["Owner"], row.get("Silenced")) for row in fleet.table("node", "Firing alerts", "gpu-2"))
     assert rows == [("user1000", "yes"), ("user1002", None), ("user1003", None)]
