@@ -117,16 +117,8 @@ build_release() {
 
 # A config that was broken since the last start would keep the old version from coming back, too.
 check_config() {
-    CREDENTIALS_DIRECTORY=/run/credentials/gpuwatch.service "$release/bin/python" -I - "$CONFIG" <<'END' ||
-import pathlib, sys
-from gpuwatch.config.loading import load_settings
-from gpuwatch.config.secrets import with_secrets
-from gpuwatch.errors import UserError
-try:
-    with_secrets(load_settings(pathlib.Path(sys.argv[1]), environment={}))
-except UserError as error:
-    sys.exit(str(error))
-END
+    CREDENTIALS_DIRECTORY=/run/credentials/gpuwatch.service \
+        "$release/bin/gpuwatch" serve --check-config --config "$CONFIG" >/dev/null ||
         fail "the new version refuses the config; correct it, and run this again"
 }
 

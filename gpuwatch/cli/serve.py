@@ -25,15 +25,24 @@ _DEMO_DEFAULTS = {
 @listen_option
 @state_dir_option
 @click.option("--interval", metavar="DURATION", help="The time between looks, at most 10s.  [default: 5s]")
-def serve(config_file: Path | None, **flags: str | None) -> None:
+@click.option(
+    "--check-config", is_flag=True, help="Only check the settings and their secrets; exit 2 if they are wrong."
+)
+def serve(config_file: Path | None, check_config: bool, **flags: str | None) -> None:
     """Watch this machine's GPUs, and serve metrics and alerts.
 
     Flags win over GPUWATCH_* variables, and those over the config file. SIGHUP reloads the file.
     """
     from gpuwatch.config.loading import load_settings
+    from gpuwatch.config.secrets import with_secrets
     from gpuwatch.daemon import service
     from gpuwatch.sampling.live import LiveBox
+    from gpuwatch.web.server import load_tls
 
+    if check_config:
+        load_tls(with_secrets(load_settings(config_file, flags)).access)
+        click.echo("The settings are valid.")
+        return
     service.serve(lambda: load_settings(config_file, flags), lambda settings: LiveBox(settings.host_name))
 
 

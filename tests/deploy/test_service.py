@@ -146,12 +146,12 @@ def test_a_reload_takes_good_settings_and_refuses_bad_ones(machine):
 
     def reload(text):
         machine.write(CONFIG, text)
-        machine.run("systemctl reload gpuwatch")
+        return machine.attempt("systemctl reload gpuwatch").returncode
 
-    reload(SETTINGS.replace('interval = "1s"', 'interval = "2s"'))
+    assert reload(SETTINGS.replace('interval = "1s"', 'interval = "2s"')) == 0
     wait_until(lambda: "gpuwatch_sample_interval_seconds 2.0" in machine.api.metrics())
 
-    reload('interval = "soon"\n')
+    assert reload('interval = "soon"\n') != 0
     wait_until(lambda: "gpuwatch_config_last_reload_successful 0.0" in machine.api.metrics())
     assert "gpuwatch_sample_interval_seconds 2.0" in machine.api.metrics()
     assert f"{CONFIG}: interval: 'soon' is not a duration" in machine.log("--priority err")
