@@ -37,7 +37,8 @@ def check(target: str | None, seconds: float, as_json: bool, config_file: Path |
       srun --overlap --jobid 7011 gpuwatch check 7011
     """
     from gpuwatch.cli.check_view import draw_checkup
-    from gpuwatch.cli.screen import Screen, write_json
+    from gpuwatch.cli.output import write_json
+    from gpuwatch.cli.screen import Screen
     from gpuwatch.config.loading import load_settings
     from gpuwatch.diagnosis import looking
     from gpuwatch.diagnosis.checkup import Checkup

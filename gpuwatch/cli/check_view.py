@@ -63,7 +63,7 @@ def _draw_job(screen: Screen, job: CheckedJob, checkup: Checkup) -> None:
     size = f" · {counted(len(job.pids), 'process')}" if len(job.pids) > 1 else ""
     screen.say((f"{job.user} · {_identity(job)}{size} · running for {age}", "dim"), lead=["  "])
     if job.reason:
-        screen.say(("Cannot tell. ", "yellow"), job.reason, lead=["  "])
+        screen.say(("Cannot tell. " if job.verdict == "unknown" else "", "yellow"), job.reason, lead=["  "])
     screen.gap()
     for link in job.chain:
         _draw_link(screen, link)
@@ -87,7 +87,7 @@ def _caveat(checkup: Checkup) -> str:
     watched = f"Watched for {duration(checkup.seconds)}."
     if checkup.verdict == "fine":
         return f"{watched} Waste that comes and goes can hide from so short a look; gpuwatch run watches a whole job."
-    links = (link for job in checkup.jobs for link in job.chain)
+    links = (link for job in checkup.jobs if not job.reason for link in job.chain)
     if any(link.name == "kernels" and link.state == "broken" for link in links):
         return f"{watched} A longer pause, as for a checkpoint or evaluation, looks the same: if in doubt, check again."
     return watched

@@ -28,7 +28,8 @@ def doctor(as_json: bool, config_file: Path | None, state_dir: str | None) -> No
 
     The exit status is 1 if a test failed, and otherwise 0.
     """
-    from gpuwatch.cli.screen import Screen, write_json
+    from gpuwatch.cli.output import write_json
+    from gpuwatch.cli.screen import Screen
     from gpuwatch.diagnosis.installation import examine
     from gpuwatch.diagnosis.readings import Result
 

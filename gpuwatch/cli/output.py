@@ -1,11 +1,12 @@
-"""Prints tables and JSON. Outside text stays text: no markup, and no control characters."""
+"""Writes text, tables and JSON. Outside text stays text: no markup, and no control characters."""
 
+import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-import click
 from pydantic import TypeAdapter
 from rich.console import Console
 from rich.table import Table
@@ -16,12 +17,6 @@ from gpuwatch.text import printable
 PIPE_WIDTH = 200
 
 
-def console(*, stderr: bool = False) -> Console:
-    """Colours only a terminal, and respects NO_COLOR."""
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else PIPE_WIDTH)
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numbers_from: int | None = None) -> None:
     """The columns from `numbers_from` on are aligned right."""
     table = Table(box=None, pad_edge=False, header_style="bold")
@@ -30,11 +25,25 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numbe
         table.add_column(heading, justify="right" if is_number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console().print(table)
+    console = Console(width=None if sys.stdout.isatty() else PIPE_WIDTH)
+    with console.capture() as capture:
+        console.print(table)
+    write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
 
 
-def print_json(value: object, shape: Any) -> None:
-    click.echo(TypeAdapter(shape).dump_json(value, indent=2))
+def write(text: str, *, stderr: bool = False) -> None:
+    """A reader that has gone, as `head` does, changes no exit status."""
+    stream = sys.stderr if stderr else sys.stdout
+    try:
+        stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def write_json(value: object, shape: Any) -> None:
+    """In ASCII, so that it means the same in any locale."""
+    write(json.dumps(TypeAdapter(shape).dump_python(value, mode="json"), indent=2) + "\n")
 
 
 def local_time(moment: datetime) -> str:

@@ -65,7 +65,7 @@ def replay(file: Path, config_file: Path | None, as_json: bool) -> None:
     Try other thresholds with --config. A recording that is cut short is replayed as far as it goes, and then the exit
     status is 2.
     """
-    from gpuwatch.cli.output import print_json
+    from gpuwatch.cli.output import write_json
     from gpuwatch.config.loading import load_settings
     from gpuwatch.replay import Replay, Timeline
     from gpuwatch.sampling.recording import read_recording
@@ -76,7 +76,7 @@ def replay(file: Path, config_file: Path | None, as_json: bool) -> None:
             run.take(snapshot)
     finally:
         if run.timeline.snapshots and as_json:
-            print_json(run.timeline, Timeline)
+            write_json(run.timeline, Timeline)
         elif run.timeline.snapshots:
             _print(run.timeline)
     if not run.timeline.snapshots:

@@ -33,7 +33,7 @@ def report(
     from gpuwatch.alerts import report as reports
     from gpuwatch.alerts.store.store import read_usage
     from gpuwatch.cli.client import find_daemon
-    from gpuwatch.cli.output import print_json
+    from gpuwatch.cli.output import write, write_json
     from gpuwatch.config.loading import load_settings
     from gpuwatch.config.places import stored_state_folder
 
@@ -46,9 +46,9 @@ def report(
         start = reports.first_hour(now := time.time(), since)
         result = reports.summarise(read_usage(stored_state_folder(settings), start), by, start, now)
     if as_json:
-        print_json(result, reports.Report)
+        write_json(result, reports.Report)
     elif as_csv:
-        click.echo(reports.as_csv(result), nl=False)
+        write(reports.as_csv(result))
     else:
         _print(result)
 

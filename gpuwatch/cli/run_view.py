@@ -1,7 +1,8 @@
 """Draws what `gpuwatch run` says on stderr."""
 
 from gpuwatch.cli.gpu_table import drawn_bar
-from gpuwatch.cli.screen import Part, Screen, write
+from gpuwatch.cli.output import write
+from gpuwatch.cli.screen import Part, Screen
 from gpuwatch.diagnosis.companion import Note, Summary
 from gpuwatch.text import duration, percent, size
 

@@ -1,17 +1,14 @@
 """Lays out a verdict for a terminal or a log. Outside text stays text, and a fix stays pasteable."""
 
-import json
-import os
 import re
-import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from pydantic import TypeAdapter
 from rich.console import Console
 from rich.text import Text
 
+from gpuwatch.cli.output import write
 from gpuwatch.text import printable
 
 Part = str | tuple[str, str]  # text, or text and its style
@@ -82,21 +79,6 @@ class Screen:
             text if self.console.encoding.startswith("utf") else text.translate(_IN_ASCII), stderr=self.console.stderr
         )
         self._lines.clear()
-
-
-def write(text: str, *, stderr: bool = False) -> None:
-    """A reader that has gone, as `head` does, changes no exit status."""
-    stream = sys.stderr if stderr else sys.stdout
-    try:
-        stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
-        stream.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def write_json(value: object, shape: type[object]) -> None:
-    """In ASCII, so that it means the same in any locale."""
-    write(json.dumps(TypeAdapter(shape).dump_python(value, mode="json"), indent=2) + "\n")
 
 
 def _text(parts: Iterable[Part]) -> Text:

@@ -69,11 +69,11 @@ def add(config_file: Path | None, state_dir: str | None, **request: Any) -> None
 def list_(as_json: bool, config_file: Path | None, state_dir: str | None) -> None:
     """Show the silences that have not ended."""
     from gpuwatch.alerts.silences import Silence
-    from gpuwatch.cli.output import local_time, print_json, print_table
+    from gpuwatch.cli.output import local_time, print_table, write_json
 
     silences = _daemon(config_file, state_dir).get(ROUTE, list[Silence], "silences")
     if as_json:
-        print_json({"silences": silences}, dict[str, list[Silence]])
+        write_json({"silences": silences}, dict[str, list[Silence]])
     elif silences:
         rows = ((one.id, _matchers(one), local_time(one.ends_at), one.author, one.comment) for one in silences)
         print_table(("ID", "MATCHES", "UNTIL", "BY", "COMMENT"), rows)

@@ -24,8 +24,9 @@ def status(fixes: bool, url: str | None, as_json: bool, config_file: Path | None
     It asks the running daemon. Without one, it looks for itself for two seconds.
     If the daemon at --url needs its token, put that in GPUWATCH_ACCESS_TOKEN.
     """
+    from gpuwatch.cli.output import write_json
     from gpuwatch.cli.remote import Remote
-    from gpuwatch.cli.screen import Screen, write_json
+    from gpuwatch.cli.screen import Screen
     from gpuwatch.cli.status_view import draw_overview
     from gpuwatch.config.loading import load_settings
     from gpuwatch.diagnosis import looking

@@ -14,7 +14,6 @@ from gpuwatch.text import duration, gpu_list, percent
 
 Outcome = Literal["waste", "unknown", "fine"]
 
-CONVINCING_S = 60.0
 IMPORTING_S = 60.0  # a younger program may not have loaded its framework yet
 
 # Healthy work shows these too, for a while. A stopped or orphaned process is no passing phase.
@@ -34,7 +33,7 @@ class JobVerdict:
 
     outcome: Outcome
     summary: str
-    reason: str | None = None  # why this is not called waste
+    reason: str | None = None  # why it cannot tell, or what else would look like this waste
     cause: Cause | None = None
     finding: Finding | None = None
 
@@ -85,13 +84,8 @@ def _weigh(finding: Finding, seconds: float) -> JobVerdict:
         return JobVerdict("unknown", summary, _sentence(excuse.text), cause, finding)
     if excuse and finding.job:
         return JobVerdict("fine", f"{finding.job.name}: {excuse.text}")
-    if _is_passing(finding) and seconds < CONVINCING_S:
-        reason = (
-            f"{_ALSO_SEEN_IN[cause.code]} looks the same for {duration(seconds)}. "
-            f"To be surer, check with --seconds {CONVINCING_S:.0f}."
-        )
-        return JobVerdict("unknown", summary, reason, cause, finding)
-    return JobVerdict("waste", summary, None, cause, finding)
+    caveat = f"{_ALSO_SEEN_IN[cause.code]} looks the same for {duration(seconds)}." if _is_passing(finding) else None
+    return JobVerdict("waste", summary, caveat, cause, finding)
 
 
 def _without_gpu_work(job: Job, box: Box, settings: Settings) -> JobVerdict:

@@ -15,7 +15,7 @@ from tests.diagnosis.looks import prose
 from tests.diagnosis.terminal import CTRL_C, Terminal
 from tests.rig import launch
 from tests.support.cases import case_path
-from tests.support.daemon import GPUWATCH, need, need_rig, run
+from tests.support.daemon import GPUWATCH, need_rig, need_torch, run
 
 TRAINING = """
 import torch
@@ -76,7 +76,7 @@ def test_doctor_and_status_without_a_daemon(tmp_path):
 
 
 def test_run_diagnoses_real_cpu_only_pytorch_and_ctrl_c_ends_it_as_usual(tmp_path):
-    need(python := os.environ.get("TORCH_PYTHON"), "TORCH_PYTHON, a Python with CPU-only PyTorch")
+    python = need_torch()
     (script := tmp_path / "train.py").write_text(TRAINING)
     report = "import signal, subprocess, sys; signal.signal(2, print); print('status', subprocess.call(sys.argv[1:]))"
     job = sys.executable, "-c", report, GPUWATCH, "run", "--", python, script

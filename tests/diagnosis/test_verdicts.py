@@ -15,6 +15,7 @@ PAUSES_OUTLAST_THE_LOOK = {
     "evaluation-on-first-gpu-only",
     "grpo-dedicated-generation-gpu",
     "long-checkpoint-after-compute",
+    "twelve-minute-checkpoint-at-nccl-barrier",
 }
 
 
@@ -56,12 +57,11 @@ def test_healthy_work_is_called_waste_only_in_a_pause_that_outlasts_the_look(pat
 
 
 @cases("waste")
-def test_slow_waste_is_at_least_suspected_at_once_and_found_in_a_minute(path):
+def test_slow_waste_is_found_without_waiting_for_its_hold(path):
     box = CaseBox(path)
-    kinds = {expect["kind"] for expect in box.case.expect}
-    brief, long = look(box, start=15), look(box, start=15, seconds=60)
-    assert (brief.verdict != "fine", long.verdict) == (True, "waste")
-    assert {alert.kind for alert in brief.alerts} == {alert.kind for alert in long.alerts} == kinds
+    checkup = look(box, start=15)
+    assert checkup.verdict == "waste"
+    assert {alert.kind for alert in checkup.alerts} == {expect["kind"] for expect in box.case.expect}
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,8 @@ def test_the_broken_link_follows_the_cause(case, link):
         ("mig-no-utilization", "unknown", "MIG"),
         ("mps-client-credited-to-its-server", "unknown", "MPS"),
         ("container-empty-process-list", "unknown", "does not say whose"),
-        ("notebook-kernel-keeps-memory-after-fit", "unknown", "--seconds 60"),
-        ("multi-node-pretraining-hangs-at-100-watts", "unknown", "checkpoint"),
+        ("notebook-kernel-keeps-memory-after-fit", "waste", "whose owner is thinking looks the same"),
+        ("multi-node-pretraining-hangs-at-100-watts", "waste", "checkpoint"),
         ("ctrl-z-suspended-tensorflow-keeps-gpu", "waste", "no GPU or CPU work"),
     ],
 )
