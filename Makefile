@@ -17,9 +17,9 @@ test: $(VENV)/.installed-test
 lint: $(VENV)/.installed-lint $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict gpuwatch
+	$(BIN)/mypy --strict gpuwatch grafana
 
-# Needs an NVIDIA GPU. TORCH_PYTHON names a Python that has CUDA PyTorch.
+# Needs an NVIDIA GPU. CUDA_PYTHON names a Python that has CUDA PyTorch.
 test-gpu: $(VENV)/.installed-test
 	$(BIN)/pytest -m gpu $(ARGS)
 
