@@ -31,6 +31,7 @@ class Monitor:
         self.notifier = Notifier(board)
         self._lock = threading.Lock()  # a reload or a stop comes from another thread
         self._saved_at = self._pruned_at = float("-inf")
+        self._wall_offset = board.wall() - board.clock()
         board.live_alerts = shown_alerts(self._pipeline.memory.episodes.values())
         board.health_metrics.append(self._health)
 
@@ -70,10 +71,10 @@ class Monitor:
                 self._save()
         if news:
             self.notifier.wake()
-        # The first look after a boot may come before the clock has been set.
-        if now - self._pruned_at >= PRUNE_EVERY_S and step.box.span:
+        if now - self._pruned_at >= PRUNE_EVERY_S:
             self._pruned_at = now
-            self._store.prune(wall - self._board.settings.retention)
+            # A wall clock that leaps ahead must not take the history with it.
+            self._store.prune(min(wall, now + self._wall_offset) - self._board.settings.retention)
 
     def _save(self) -> None:
         self._saved_at = self._board.clock()

@@ -1,6 +1,7 @@
 import resource
 import sqlite3
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,15 @@ def test_history_ends_with_the_retention(tmp_path):
         assert len(alerts(daemon, state="resolved")) == len(daemon.json("/api/v1/report", since="90d")["rows"]) == kept
 
 
+def test_a_wall_clock_that_leaps_ahead_takes_no_history_with_it(tmp_path):
+    daemon = StillDaemon(tmp_path, many_short_jobs(1))
+    daemon.run(200)
+    daemon.time += 3600
+    later = daemon.box.snapshot(daemon.time, 5)
+    daemon.monitor.take(replace(later, wall=later.wall + 365 * 86400))
+    assert len(alerts(daemon, state="resolved")) == 1
+
+
 def test_the_cap_on_history_is_visible(tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "MAX_PAST_ALERTS", 3)
     daemon = StillDaemon(tmp_path, many_short_jobs(5))
@@ -158,13 +168,15 @@ def test_with_a_full_disk_it_goes_on_from_memory_and_saves_all_later(tmp_path, c
     assert daemon.json("/api/v1/report")["total"]["wasted_gpu_hours"] == pytest.approx(130 / 3600, abs=0.002)
 
 
-def test_a_store_of_schema_1_opens_whole(tmp_path):
+def test_a_store_of_schema_1_opens_whole(tmp_path, caplog):
     with closing(sqlite3.connect(tmp_path / "gpuwatch.db")) as connection:
         connection.executescript(Path(__file__).with_name("store-1.sql").read_text())
-    daemon = StillDaemon(tmp_path, scene(STRANDED))
+    daemon = StillDaemon(tmp_path, scene(STRANDED), notify={"dry_run": True})
     daemon.time = 200
     assert not [step for step in daemon.run(20) if step.changes.fired or step.changes.resolved]
     assert [alert["kind"] for alert in alerts(daemon, state="firing")] == ["stranded_gpus"]
     assert [alert["kind"] for alert in alerts(daemon, state="resolved")] == ["training_without_gpu"]
     assert [silence["comment"] for silence in daemon.json("/api/v1/silences")["silences"]] == ["kept"]
     assert daemon.json("/api/v1/report")["total"]["wasted_job_hours"] > 0
+    assert 'gpuwatch_outbox_messages{destination="slack"} 1.0' in daemon.http.get("/metrics").text
+    assert "cannot be understood" not in caplog.text

@@ -10,10 +10,10 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo # with only 127.0.0.1, Slurm resolves no address
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -p /run/{munge,driver,slurm/{state,spool}}
-mkdir --mode 1777 /run/work
+mkdir --mode 1777 /run/jobs
 cd /run/slurm
 
-{ echo "user1000:x:1000:1000::/run/work:/bin/bash"; cat /etc/passwd; } >passwd
+{ echo "user1000:x:1000:1000::/run/jobs:/bin/bash"; cat /etc/passwd; } >passwd
 echo "127.0.0.1 localhost $node" >hosts
 mount --bind passwd /etc/passwd
 mount --bind hosts /etc/hosts

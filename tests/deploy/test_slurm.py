@@ -62,11 +62,11 @@ def node(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tasks(node):
-    node.write("/run/work/task", TASK, 0o755)
+    node.write("/run/jobs/task", TASK, 0o755)
     for name, submission in SUBMISSIONS.items():
-        node.run(f"cd /run/work; {submission}", OWNER)
-        wait_until(node.path(f"/run/work/{name}").exists, 120)
-    return {name: Task(node.path(f"/run/work/{name}")) for name in SUBMISSIONS}
+        node.run(f"cd /run/jobs; {submission}", OWNER)
+        wait_until(node.path(f"/run/jobs/{name}").exists, 120)
+    return {name: Task(node.path(f"/run/jobs/{name}")) for name in SUBMISSIONS}
 
 
 @pytest.fixture(scope="module")

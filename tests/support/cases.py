@@ -158,7 +158,7 @@ def _dressed(spec, case):
         cuda_libraries=cuda_libraries(mapped),
         threads=telling_threads([*stack.get("threads", ()), *role.get("torch_threads", ())]),
         has_gpu_open=bool(spec.gpus),
-        logs_metrics=logs_metrics(f"/work/{name}" for name in spec.open_files),
+        logs_metrics=logs_metrics(f"/home/{name}" for name in spec.open_files),
     )
 
 
