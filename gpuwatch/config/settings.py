@@ -101,6 +101,7 @@ class Programs(Table):
     shells: Words = ()
     boundaries: Words = ()
     launchers: Words = ()
+    wrappers: Words = ()
     trainers: Words = ()
     notebooks: Words = ()
     servers: Words = ()

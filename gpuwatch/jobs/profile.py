@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from gpuwatch.jobs.devices import Request, pod_request, slurm_request
@@ -52,7 +53,7 @@ class Profile:
 
 def describe(job_id: str, group: Sequence[Member], gpu_pids: Collection[int], ancestors: Ancestors) -> Profile:
     members = {member.process.pid: member for member in group}
-    lines = {pid: [one, *(a for a in ancestors(one) if a.process.pid in members)] for pid, one in members.items()}
+    lines = {pid: _line(member, ancestors, members) for pid, member in members.items()}
     roles = {pid: {role for member in line for role in member.roles} for pid, line in lines.items()}
     lead = max(members, key=lambda pid: _prominence(members[pid], roles[pid], pid in gpu_pids))
     line = lines[lead]
@@ -94,6 +95,17 @@ def describe(job_id: str, group: Sequence[Member], gpu_pids: Collection[int], an
         opted_out=is_on(env.get("GPUWATCH_IGNORE")),
         is_orphan=is_orphan,
     )
+
+
+def _line(member: Member, ancestors: Ancestors, job: Collection[int]) -> list[Member]:
+    """The process and its ancestors in the job. A server that starts a training program says nothing about that one."""
+    line = [member]
+    for parent in takewhile(lambda parent: parent.process.pid in job, ancestors(member)):
+        is_server = "servers" in parent.roles or purpose_by_name(parent.command) == "serving"
+        if is_server and any(purpose_by_name(below.command) == "training" for below in line):
+            break
+        line.append(parent)
+    return line
 
 
 def _prominence(member: Member, inherited_roles: set[str], holds_gpu: bool) -> tuple[bool, ...]:
@@ -165,7 +177,10 @@ def _looks_like_a_server(main: Member, above: Sequence[Member]) -> bool:
         one.process.pid == 1 or ("shells" in one.roles and not one.is_interactive_shell) for one in above
     )
     is_service = main.process.placement.service and not main.process.placement.slurm_job and scripts_only
-    return purpose_by_name(main.command) == "serving" or listens(main.command) or bool(is_service)
+    # Every Ray worker listens, for its own cluster.
+    is_listening = main.process.listens and not main.command.program.startswith("ray")
+    has_port = is_listening or listens(main.command) or any(name.startswith("GRADIO_") for name in main.process.env)
+    return purpose_by_name(main.command) == "serving" or has_port or bool(is_service)
 
 
 def _is_orphan(main: Member, group: Sequence[Member]) -> bool:

@@ -50,14 +50,19 @@ class Catalog:
 
     def _identify_afresh(self, argv: tuple[str, ...], comm: str) -> tuple[Command, frozenset[str]]:
         command = parse_command(argv, comm)
+        scripts = [position for position, word in enumerate(command.arguments) if word.endswith(".py")]
+        if scripts and "wrappers" in self._roles(command):
+            command = parse_command(("python", *command.arguments[scripts[0] :]))
+        return command, self._roles(command)
+
+    def _roles(self, command: Command) -> frozenset[str]:
         words = [word[:200] for word in (command.program, *command.arguments[:2])]
         openings = [" ".join(words[:count]) for count in (2, 3)]
-        roles = (
+        return frozenset(
             role
             for role, (names, phrases) in self._patterns.items()
             if names.match(words[0]) or any(map(phrases.match, openings))
         )
-        return command, frozenset(roles)
 
 
 @cache

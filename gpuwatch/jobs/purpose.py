@@ -16,7 +16,8 @@ _WORDS: dict[Purpose, re.Pattern[str]] = {
         r"|sft|dpo|ppo|grpo|rlhf|dqn|dreambooth"
     ),
     "serving": re.compile(
-        r"serv(?:e|er|ing|ice)|api|app|webui|ui|gui|gradio|daemon|bot|chat(?:bot)?|consumer|handler|endpoint|gateway"
+        r"(?:run|web|api|http|model)?server|serv(?:e|ing|ice)|api|app|web(?:ui|app|chat)?|ui|gui|gradio|daemon|bot|chat(?:bot)?"
+        r"|consumer|handler|endpoint|gateway"
     ),
     "other": re.compile(
         r"pre_?process(?:ing|or)?|postprocess|prep(?:are|ro)?|process|(?:pre)?tokeni[sz]e|binarize|convert|export"
@@ -103,7 +104,7 @@ def cpu_choice(command: Command, env: Mapping[str, str]) -> str | None:
             return f"--{name} {value}"
     if hides_on_purpose(env.get("CUDA_VISIBLE_DEVICES")):
         return f"CUDA_VISIBLE_DEVICES={env['CUDA_VISIBLE_DEVICES']}"
-    for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "PJRT_DEVICE"):
+    for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "PJRT_DEVICE", "DS_ACCELERATOR", "KERAS_TORCH_DEVICE"):
         if env.get(name, "").lower().partition(",")[0] == "cpu":
             return f"{name}=cpu"
     return "ACCELERATE_USE_CPU=true" if is_on(env.get("ACCELERATE_USE_CPU")) else None

@@ -22,10 +22,14 @@ _SELECT_DEVICE = {
 _SELECT_BY_LIST = (
     '# In each rank, before the framework is imported:\nos.environ["CUDA_VISIBLE_DEVICES"] = os.environ["{variable}"]'
 )
+_SELECT_IN_A_WRAPPER = (
+    "# Use the program's own option for several GPUs, or start each rank through a script that has:\n"
+    'export CUDA_VISIBLE_DEVICES="${variable}"'
+)
 
 
 def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
-    if len(job.profile.members) < 2 or not job.profile.framework or job.profile.is_server:
+    if len(job.profile.members) < 2 or job.profile.is_server:
         return None
     if job.is_unsure:
         return Unknown("crowded_gpu", job.id)
@@ -47,7 +51,7 @@ def _piled(job: Job, homes: Mapping[int, Holding], box: Box, settings: Settings)
             residents = [member for member in residents if member.process.pid in recent]
         are_ranks = len({member.rank for member in residents}) > 1
         free = _usable(job, homes, residents, box, are_ranks=are_ranks)
-        if free and (are_ranks or _is_a_pile(residents, holding)):
+        if free and (are_ranks or (job.profile.framework and _is_a_pile(residents, holding))):
             names = gpu_list(gpu.index for gpu in free)
             return Finding(
                 "crowded_gpu",
@@ -88,7 +92,7 @@ def _usable(
     gpus = box.snapshot.gpus
     if (job.profile.main.process.device_nodes or len(gpus)) < len(gpus):
         return []
-    if are_ranks:
+    if are_ranks and job.profile.framework:  # a simulation's ranks are often given one GPU on purpose
         return list(box.free_gpus)
     visible = [gpu for one in residents for gpu in visible_gpus(one.process.env.get("CUDA_VISIBLE_DEVICES"), gpus)]
     return [gpu for gpu in box.free_gpus if gpu in visible]
@@ -140,4 +144,5 @@ def _fix(job: Job) -> str:
     launchers |= {"PMI_RANK": "MPI_LOCALRANKID", "SLURM_STEP_ID": "SLURM_LOCALID"}
     variable = next((variable for sign, variable in launchers.items() if sign in names), "LOCAL_RANK")
     framework = job.profile.framework
-    return _SELECT_DEVICE.get(framework.name if framework else "", _SELECT_BY_LIST).format(variable=variable)
+    template = _SELECT_DEVICE.get(framework.name, _SELECT_BY_LIST) if framework else _SELECT_IN_A_WRAPPER
+    return template.format(variable=variable)

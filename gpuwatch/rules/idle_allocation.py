@@ -34,7 +34,8 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
     is_bare = all(not h.is_blocked and (h.memory_bytes or 0) <= BARE_CONTEXT_BYTES for h in job.holdings)
     if is_bare and not is_abandoned:
         return None
-    serves = opened and not is_abandoned and all(job.only_serves_on(holding) for holding in opened)
+    may_serve = opened and not is_abandoned and not job.profile.is_notebook
+    serves = may_serve and all(job.only_serves_on(holding) for holding in opened)
     return Finding(
         "idle_allocation",
         gates.urgency(job.holdings, box),

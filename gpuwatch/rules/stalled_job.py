@@ -45,7 +45,10 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
         evidence={"power_watts": round(watts), "power_limit_watts": limit, "differing": names},
         specificity=Specificity.STALLED,
         held_for=spin.seconds,
-        excuse=gates.SERVER if job.profile.is_server else _has_waited_before(job, spin.seconds),
+        # A server's ranks may spin while its first rank waits for a request.
+        excuse=gates.SERVER
+        if job.profile.is_server and len(spinning) < len(job.opened)
+        else _has_waited_before(job, spin.seconds),
     )
 
 

@@ -21,11 +21,13 @@ from gpuwatch.text import printable
 MAX_COMMAND_BYTES = 32 * 1024
 MAX_ENVIRON_BYTES = 512 * 1024
 MAX_MAPS_BYTES = 16 * 2**20
+MAX_SOCKET_TABLE_BYTES = 128 * 1024
 MAX_ENTRIES = 1024  # of threads, and of descriptors
 
 _TELLING_THREADS = ("pt_autograd", "pt_nccl", "pt_gloo", "pt_data_pin", "tf_Compute", "tf_XLA")
 _METRICS_LOG = re.compile(r"/wandb/(?:offline-)?run-|\.wandb$|/events\.out\.tfevents|/mlruns/|/lightning_logs/")
 _GPU_NODE = re.compile(r"nvidia[0-9]+|dxg")  # dxg is every GPU under WSL
+_LISTENING_INODE = re.compile(rb" 0A(?: +\S+){5} +([0-9]+) ")
 _LIBRARY = re.compile(rb" (/[^\n]*\.so[0-9.]*)(?: \(deleted\))?\n")
 
 
@@ -63,6 +65,7 @@ def inspect(procfs: ProcFs, pid: int, stat: Stat) -> Process:
         threads=telling_threads(_thread_names(folder)) if frameworks else (),
         has_gpu_open=any(_GPU_NODE.fullmatch(path.removeprefix("/dev/")) for path in open_files or ()),
         logs_metrics=logs_metrics(open_files or ()),
+        listens=_listens(folder, open_files or ()),
         device_nodes=None if nodes is None else sum(bool(_GPU_NODE.fullmatch(name)) for name in nodes),
         unreadable=tuple(name for name, reading in readings.items() if reading is None),
     )
@@ -106,6 +109,13 @@ def _words(cmdline: bytes) -> list[str]:
 def _uid(folder: Path) -> int | None:
     match = re.search(rb"^Uid:\s+([0-9]+)", _read(folder / "status", 16384) or b"", re.MULTILINE)
     return int(match[1]) if match else None
+
+
+def _listens(folder: Path, open_files: Iterable[str]) -> bool:
+    sockets = {path[len("socket:[") : -1].encode() for path in open_files if path.startswith("socket:[")}
+    # The kernel lists listening sockets first, so the head of each table is enough.
+    tables = (_read(folder / "net" / name, MAX_SOCKET_TABLE_BYTES) or b"" for name in ("tcp", "tcp6") if sockets)
+    return any(sockets.intersection(_LISTENING_INODE.findall(table)) for table in tables)
 
 
 def _thread_names(folder: Path) -> list[str]:

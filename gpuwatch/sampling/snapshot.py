@@ -123,6 +123,7 @@ class Process:
     threads: tuple[str, ...] = ()  # telling names only
     has_gpu_open: bool = False
     logs_metrics: bool = False  # holds a wandb, MLflow or TensorBoard file open
+    listens: bool = False  # on a TCP port
     device_nodes: int | None = None  # how many /dev/nvidiaN it can see
     unreadable: tuple[str, ...] = ()  # /proc files that were refused: "environ", "maps", "fd"
 

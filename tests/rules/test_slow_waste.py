@@ -1,5 +1,7 @@
 """starved_gpu, idle_allocation, stalled_job and crowded_gpu: where each begins, and its nearest healthy neighbour."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.scenes import MINUTE, on, plain, play, process, ranks, scene, slurm
@@ -59,6 +61,36 @@ def test_an_idle_process_is_told_after_half_an_hour():
 )
 def test_what_is_not_an_idle_allocation(job):
     assert not play(scene(job), minutes=60).fired
+
+
+def test_a_program_that_listens_on_a_port_is_a_server():
+    box = scene(process("python main.py", cpu=0, gpus=[on(0)]))
+    init, job = box.box.actors
+    box.box.actors = [init, replace(job, process=replace(job.process, listens=True))]
+    assert not play(box, minutes=31).fired
+
+
+def test_a_debuggers_port_does_not_make_a_server():
+    paused = process("python /ide/pydevd.py --port 41233 --file main.py", cpu=0, gpus=[on(0)])
+    assert play(scene(paused), minutes=31).alert.job.name == "main.py"
+
+
+def test_an_engine_inside_a_notebook_is_no_server():
+    engine = process("VLLM::EngineCore", "engine", parent="job", cpu=0, gpus=[on(0)])
+    outcome = play(scene(process("python -m ipykernel_launcher", cpu=0), engine), minutes=31)
+    assert outcome.diagnoses == [("idle_allocation", "idle_notebook")]
+
+
+@pytest.mark.parametrize(("first_gpu", "is_hung"), [(100, True), (0, False)])
+def test_a_server_is_hung_only_if_none_of_its_gpus_waits_for_requests(first_gpu, is_hung):
+    server = process("python /env/bin/vllm serve m", gpus=[on(0, first_gpu), on(1, 100)])
+    assert bool(play(scene(server, gpu=SPINNING), minutes=20).fired) == is_hung
+
+
+@pytest.mark.parametrize(("env", "is_told"), [({}, True), ({"CUDA_VISIBLE_DEVICES": "0"}, False)])
+def test_a_simulations_ranks_are_crowded_unless_they_were_given_one_gpu(env, is_told):
+    workers = plain("./md", "rank", parent="top", count=4, env={"PMI_RANK": "{i}"}, gpus=[on(0, 20, 2000)])
+    assert bool(play(scene(plain("mpirun -np 4 ./md", "top", env=env), workers)).fired) == is_told
 
 
 def test_a_servers_orphaned_engine_is_no_server():

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.scenes import MINUTE, on, play, process, ranks, scene, slurm
 
 NO_SAMPLES = {"unsupported": ["process_utilization"]}
@@ -59,6 +61,12 @@ def test_a_lost_gpu_is_not_an_idle_one():
 def test_a_server_inside_a_training_job_may_idle():
     engine = process("VLLM::EngineCore", "engine", parent="job", gpus=[on(1)])
     assert not play(scene(process("python grpo.py", gpus=[on(0, 95)]), engine), minutes=40).fired
+
+
+@pytest.mark.parametrize("server", ["python /env/bin/celery worker", "python app.py"])
+def test_training_that_a_server_starts_is_judged(server):
+    trainer = process("python train.py", parent="server", stack="tf2-gpu", gpus=[on(0, 95), on(1)])
+    assert play(scene(process(server, "server", cpu=0), trainer)).alert.job.name == "train.py"
 
 
 def test_a_server_is_not_excused_the_allotted_gpus_that_it_never_opened():

@@ -49,6 +49,15 @@ def test_a_gpu_process_and_its_ancestors_are_read_and_a_quiet_one_is_not(look):
     assert (found[holder.pid].env["RANK"], "WANDB_API_KEY" in found[holder.pid].env) == ("3", False)
 
 
+@pytest.mark.parametrize(("call", "listens"), [("listen()", True), ("fileno()", False)])
+def test_a_listening_socket_is_seen(look, tmp_path, call, listens):
+    (library := tmp_path / "libcuda.so.1").write_bytes(b"stands in")
+    code = f"import mmap, socket; file = open({str(library)!r}, 'r+b'); mapped = mmap.mmap(file.fileno(), 0); "
+    code += f"server = socket.socket(); server.bind(('127.0.0.1', 0)); server.{call}; {SLEEP}"
+    with running(code) as child:
+        assert wait_until(lambda: look(child.pid).get(child.pid)).listens == listens
+
+
 def test_slow_files_are_read_once_and_again_after_an_exec(look, monkeypatch):
     inspected, inspect = [], process_reader.inspect
     monkeypatch.setattr(process_reader, "inspect", lambda *args: inspected.append(args[1]) or inspect(*args))
