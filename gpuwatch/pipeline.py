@@ -67,4 +67,4 @@ class Pipeline:
 
 
 def _urgency(alert: Alert) -> tuple[object, ...]:
-    return alert.state != "firing", -SEVERITIES.index(alert.severity), alert.started_at, alert.id
+    return alert.state != "firing", -SEVERITIES.index(alert.severity), alert.started_at, -len(alert.gpus), alert.id

@@ -1,10 +1,13 @@
 """Every case, through the pipeline in simulated time, judged as the rig judges it."""
 
+import re
+
 import pytest
 
 from gpuwatch.config.settings import Settings
 from gpuwatch.pipeline import Pipeline
 from tests.support.cases import CaseBox, case_paths
+from tests.support.scenes import play
 
 PATIENT_KINDS = ("starved_gpu", "idle_allocation", "stalled_job", "crowded_gpu")
 AS_THE_RIG = Settings.model_validate({"rules": {kind: {"for": "120s"} for kind in PATIENT_KINDS}})
@@ -48,3 +51,13 @@ def test_with_the_rigs_shortened_holds(path, interval):
 @every_case
 def test_on_default_settings(path):
     check(CaseBox(path), Settings(), STARTING_FOR_EVER.get(path.stem, 35 * 60), 10)
+
+
+@every_case
+def test_a_shell_fix_has_nothing_in_its_comments_that_zsh_would_act_on(path):
+    for alert in play(CaseBox(path), minutes=0.5).steps[-1].alerts:
+        lines = alert.cause.fix.splitlines()
+        if any(
+            re.match(r"(?:export|python|py-spy|kill|sudo|conda|rsync|scancel|cat|nvidia-smi) ", line) for line in lines
+        ):
+            assert [line for line in lines if line.startswith("# ") and set(line) & set("'\"`;&|<>()$")] == []

@@ -33,6 +33,11 @@ class Silence:
     owner_uid: int | None = None  # set for an ordinary user's silence, which reaches only their own jobs
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
+    @property
+    def matchers(self) -> str:
+        given = {"job": self.job, "user": self.user, "GPU": self.gpu, "kind": self.kind}
+        return ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
+
     def matches(self, alert: Alert) -> bool:
         is_in_reach = self.owner_uid is None or (alert.job is not None and alert.job.uid == self.owner_uid)
         return is_in_reach and AlertFilter(kind=self.kind, user=self.user, job_id=self.job, gpu=self.gpu).matches(alert)

@@ -15,7 +15,6 @@ from gpuwatch.errors import UserError
 from gpuwatch.text import duration, shorten
 
 EXIT_STATUS = {"fine": 0, "waste": 1, "unknown": 2}
-INTERRUPTED = 130
 
 
 @click.command()
@@ -62,11 +61,9 @@ def check(target: str | None, seconds: float, as_json: bool, config_file: Path |
 
 @contextmanager
 def _never_exit_as_waste() -> Iterator[None]:
-    """Python and click would both exit with 1, on which a script may act."""
+    """Python would exit with 1, on which a script may act."""
     try:
         yield
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
     except UserError:
         raise
     except Exception:

@@ -9,6 +9,7 @@ from gpuwatch.diagnosis.verdict import Outcome
 from gpuwatch.rules.finding import Cause
 from gpuwatch.text import counted, duration
 
+_NO_PAUSE = ("suspended", "orphaned")
 _OUTCOME_MARKS: dict[Outcome, Mark] = {"waste": "bad", "unknown": "doubt", "fine": "good"}
 _LINK_MARKS: dict[LinkState, Mark] = {
     "ok": "good",
@@ -32,7 +33,7 @@ def draw_checkup(screen: Screen, checkup: Checkup, *, in_full: bool) -> None:
             owner, reason = (f" ({job.user}, {_identity(job)})", "dim"), f". {job.reason}" if job.reason else ""
             screen.say(job.summary, owner, reason, lead=[MARKS[_OUTCOME_MARKS[job.verdict]], " "])
     if checkup.gpus and not checkup.jobs:
-        screen.say("No job holds a GPU or seems to be training. To ask about a process: gpuwatch check PID")
+        screen.say("No job holds a GPU or seems to be training. Give a PID to ask about one.")
     screen.gap()
     draw_gpus(screen, checkup.gpus, checkup.jobs, checkup.alerts)
     screen.gap()
@@ -87,7 +88,8 @@ def _caveat(checkup: Checkup) -> str:
     watched = f"Watched for {duration(checkup.seconds)}."
     if checkup.verdict == "fine":
         return f"{watched} Waste that comes and goes can hide from so short a look; gpuwatch run watches a whole job."
-    links = (link for job in checkup.jobs if not job.reason for link in job.chain)
+    at_work = [job for job in checkup.jobs if not (job.reason or (job.cause and job.cause.code in _NO_PAUSE))]
+    links = (link for job in at_work for link in job.chain)
     if any(link.name == "kernels" and link.state == "broken" for link in links):
         return f"{watched} A longer pause, as for a checkpoint or evaluation, looks the same: if in doubt, check again."
     return watched

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuwatch.alerts.alert import Alert
 from gpuwatch.cli.screen import Part, Screen
-from gpuwatch.text import GIB, bar, percent, shorten
+from gpuwatch.text import GIB, bar, counted, percent, shorten
 from gpuwatch.web.views import GpuView, JobView
 
 LONGEST_NAME = 28
@@ -40,6 +40,8 @@ def _memory(gpu: GpuView) -> str:
 def _tenants(gpu: GpuView, jobs: dict[str, JobView], alerts: Sequence[Alert]) -> Iterator[Part]:
     if any(alert.kind == "gpu_fault" for alert in alerts) or gpu.state == "lost":
         yield "LOST " if gpu.state == "lost" else "FAULT ", "bold red"
+    elif gpu.health.uncorrected_ecc_errors:  # from before gpuwatch looked, so no alert
+        yield f"({counted(gpu.health.uncorrected_ecc_errors, 'ECC error')}) ", "yellow"
     blamed = {alert.job.id for alert in alerts if alert.job}
     known = [jobs[job_id] for job_id in gpu.job_ids if job_id in jobs]
     for position, job in enumerate(sorted(known, key=lambda job: job.id not in blamed)):
@@ -50,4 +52,4 @@ def _tenants(gpu: GpuView, jobs: dict[str, JobView], alerts: Sequence[Alert]) ->
     if others := len(gpu.job_ids) - len(known):
         yield ", " * bool(known) + ("another job" if others == 1 else f"{others} other jobs"), "dim"
     elif not known and gpu.state != "lost":
-        yield "free" if gpu.state == "free" else "in slices" if gpu.is_sliced else "no job", "dim"
+        yield "free" if gpu.state == "free" and not alerts else "in slices" if gpu.is_sliced else "no job", "dim"

@@ -17,16 +17,22 @@ from gpuwatch.cli.status import status
 from gpuwatch.errors import UserError
 from gpuwatch.text import printable
 
-BAD_USAGE = 2
+BAD_USAGE, INTERRUPTED = 2, 130
 
 
-class _InGivenOrder(click.Group):
+class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(self.commands)  # in the order given
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)  # click would exit with 1, which to check means waste
 
 
 @click.group(
-    cls=_InGivenOrder,
+    cls=_Commands,
     commands=[check, run, status, doctor, demo, serve, silence, report, record, replay, notify_test],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

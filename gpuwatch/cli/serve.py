@@ -59,13 +59,20 @@ def demo(config_file: Path | None, **flags: str | None) -> None:
     Three of its four jobs waste GPUs, and their alerts fire within seconds instead of minutes. Unless --config sets
     a destination, the log shows what Slack would get.
     """
+    import shlex
     import tempfile
+    from contextlib import ExitStack
 
     from gpuwatch.daemon import service
     from gpuwatch.sampling.demo import DemoBox
 
-    click.echo("This box is SIMULATED: its GPUs, jobs and users are made up. Ctrl-C stops it.", err=True)
-    with tempfile.TemporaryDirectory(prefix="gpuwatch-demo-") as folder:
+    with ExitStack() as cleanup:
+        folder = flags["state_dir"] or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuwatch-demo-"))
+        click.echo(
+            "This box is SIMULATED: its GPUs, jobs and users are made up. Ctrl-C stops it.\n"
+            f"To try status, report or silence on it, add: --state-dir {shlex.quote(folder)}",
+            err=True,
+        )
         service.serve(lambda: _demo_settings(config_file, flags, folder), lambda settings: DemoBox(settings.host_name))
 
 

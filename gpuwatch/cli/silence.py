@@ -1,5 +1,6 @@
 """`gpuwatch silence add|list|remove`."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,9 @@ import click
 from gpuwatch.cli.common import Duration, config_option, json_option, state_dir_option
 from gpuwatch.errors import UserError
 from gpuwatch.kinds import KINDS
-from gpuwatch.text import counted, printable
+from gpuwatch.text import counted, gpu_list, printable
 
 if TYPE_CHECKING:
-    from gpuwatch.alerts.silences import Silence
     from gpuwatch.cli.client import Client
 
 ROUTE = "/api/v1/silences"
@@ -54,13 +54,16 @@ def add(config_file: Path | None, state_dir: str | None, **request: Any) -> None
     if all(request[name] is None for name in ("job", "user", "gpu", "kind")):
         raise click.UsageError("Say what to silence, with --job, --user, --gpu or --kind.")
     daemon = _daemon(config_file, state_dir)
+    _check_target(request, daemon)
     body = {name: printable(value) if isinstance(value, str) else value for name, value in request.items()}
     added = TypeAdapter(Silence).validate_python(daemon.request("POST", ROUTE, body))
     matching = sum(map(added.matches, daemon.get("/api/v1/alerts", list[Alert], "alerts")))
     click.echo(
-        f"Silenced {_matchers(added)} until {local_time(added.ends_at)}; it matches {counted(matching, 'alert')} now."
+        f"Silenced {added.matchers} until {local_time(added.ends_at)}; it matches {counted(matching, 'alert')} now."
     )
-    click.echo(f"To undo: gpuwatch silence remove {added.id}")
+    places = {"--config": config_file, "--state-dir": state_dir}
+    where = [str(word) for option in places.items() if option[1] for word in option]
+    click.echo(f"To undo: gpuwatch silence remove {shlex.join([added.id, *where])}")
 
 
 @silence.command("list")
@@ -75,7 +78,7 @@ def list_(as_json: bool, config_file: Path | None, state_dir: str | None) -> Non
     if as_json:
         write_json({"silences": silences}, dict[str, list[Silence]])
     elif silences:
-        rows = ((one.id, _matchers(one), local_time(one.ends_at), one.author, one.comment) for one in silences)
+        rows = ((one.id, one.matchers, local_time(one.ends_at), one.author, one.comment) for one in silences)
         print_table(("ID", "MATCHES", "UNTIL", "BY", "COMMENT"), rows)
     else:
         click.echo("No silences.")
@@ -99,6 +102,12 @@ def _daemon(config_file: Path | None, state_dir: str | None) -> "Client":
     return need_daemon(load_settings(config_file, {"state_dir": state_dir}))
 
 
-def _matchers(silence: "Silence") -> str:
-    given = {"job": silence.job, "user": silence.user, "GPU": silence.gpu, "kind": silence.kind}
-    return printable(", ".join(f"{name} {value}" for name, value in given.items() if value is not None))
+def _check_target(request: dict[str, Any], daemon: "Client") -> None:
+    """Catches slips. A job that has yet to start may be silenced, and so may a user who has no job."""
+    gpus = {gpu["index"] for gpu in daemon.request("GET", "/api/v1/gpus")["gpus"]}
+    if gpus and request["gpu"] not in (None, *gpus):
+        raise UserError(f"there is no GPU {request['gpu']} here, only {gpu_list(gpus)}")
+    jobs = daemon.request("GET", "/api/v1/jobs")["jobs"]
+    named = [job["id"] for job in jobs if request["job"] in (job["name"], *map(str, job["pids"]))]
+    if named and all(job["id"] != request["job"] for job in jobs):
+        raise UserError(f"--job takes the job's id, not its name or a PID: {', '.join(named[:5])}")

@@ -40,7 +40,7 @@ def draw_overview(screen: Screen, overview: Overview, *, with_fixes: bool = Fals
 def _draw_heading(screen: Screen, overview: Overview) -> None:
     host = overview.host
     if host:
-        models = Counter(gpu.name for gpu in overview.gpus if not gpu.slice_of and gpu.status == "ok")
+        models = Counter(gpu.name for gpu in overview.gpus if not gpu.slice_of)
         facts = [f"{count} x {name}" for name, count in models.items()]
         facts += [f"driver {host.driver.version}"] if host.driver.version else []
         screen.say((host.name, "bold"), *(f" · {fact}" for fact in facts))
@@ -74,7 +74,11 @@ def _draw_jobs(screen: Screen, jobs: Sequence[JobView], alerts: Sequence[Alert],
     rows: list[list[Part]] = [[(name, "bold") for name in ("VERDICT", "USER", "NAME", "GPUS", "AGE", "JOB")]]
     rows += [
         [
-            (kinds[job.id], "yellow") if job.id in kinds else _doing(job),
+            (kinds[job.id], "yellow")
+            if job.id in kinds
+            else ("unknown", "dim")
+            if host.driver.problem
+            else _doing(job),
             shorten(job.user, 10),
             shorten(job.name, 16),
             shorten(gpu_list(use.gpu for use in job.gpus).partition(" ")[2].replace(" ", ""), 8) or "-",

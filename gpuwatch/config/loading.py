@@ -50,6 +50,10 @@ def load_settings(
     sources: dict[Key, str] = {}
     for key, source, value in overrides:
         sources[key] = source
+        if len(key) == 2 and isinstance(table := tree.get(key[0]), dict):
+            # A secret and its _file are one setting, so either replaces both from the file.
+            twin = key[1].removesuffix("_file") if key[1].endswith("_file") else f"{key[1]}_file"
+            tree[key[0]] = {name: kept for name, kept in table.items() if name != twin or (key[0], twin) in sources}
         for name in reversed(key):
             value = {name: value}
         tree = _merged(tree, value)

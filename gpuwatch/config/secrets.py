@@ -43,7 +43,7 @@ def _read(file: Path, key: str, check: Callable[[str], str]) -> SecretStr:
             return SecretStr(check(stream.read(MAX_SECRET_BYTES).decode("utf-8-sig", errors="replace")))
     except OSError as error:
         # The secret itself, put under the wrong key, must not be echoed as a path.
-        name = f"{file} " if file.is_absolute() else "the file "
+        name = f"{file} " if file.is_absolute() else "its relative path, which starts at the working folder, "
         raise UserError(f"{key}: {name}cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise UserError(f"{key}: the text in {file} {error}") from None

@@ -108,7 +108,7 @@ def _path(value: object) -> Path:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return value if isinstance(value, list | tuple | dict) else [value]
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]

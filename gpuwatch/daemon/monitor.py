@@ -34,6 +34,7 @@ class Monitor:
         self._wall_offset = board.wall() - board.clock()
         board.live_alerts = shown_alerts(self._pipeline.memory.episodes.values())
         board.health_metrics.append(self._health)
+        board.troubles.append(self._troubles)
 
     def take(self, snapshot: Snapshot) -> Step:
         with self._lock:
@@ -90,6 +91,10 @@ class Monitor:
             wasted_job_seconds={key: seconds.wasted_job for key, seconds in counters.items()},
             xid_counts={(uuid, xid): sign.count for uuid, card in cards.items() for xid, sign in card.xids.items()},
         )
+
+    def _troubles(self) -> Iterator[str]:
+        if problem := self._store.database.problem:
+            yield f"The store cannot be written ({problem}), so a restart would lose recent alerts and silences."
 
     def _health(self) -> Iterator[Metric]:
         errors, database = self._pipeline.rule_errors, self._store.database

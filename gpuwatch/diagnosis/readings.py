@@ -62,7 +62,7 @@ def driver_result(driver: Driver) -> Result:
         if not remedy and driver.problem == "unavailable":
             remedy = "# If this fails too, reinstall the driver:\nnvidia-smi"
         cause = CAUSES[driver.problem]
-        detail = driver.detail if remedy else f"{driver.detail}. {cause.explanation}"
+        detail = driver.detail if remedy else f"{driver.detail.rstrip('.')}. {cause.explanation}"
         return Result("Driver", "failed", detail, remedy or cause.fix)
     minor = re.match(r"535\.([0-9]+)", driver.version or "")
     if minor and int(minor[1]) in _SHUFFLES_PROCESS_LISTS:
@@ -111,8 +111,11 @@ def rights_result(snapshot: Snapshot, lacking: list[str]) -> Result:
 
 def _card_result(gpu: Gpu) -> Result:
     if gpu.status != "ok":
-        remedy = "# Read the driver's log. A lost GPU usually needs a reboot.\nsudo dmesg | grep -i xid"
+        remedy = "# Read the log of the driver. A lost GPU usually needs a reboot.\nsudo dmesg | grep -i xid"
         return Result("", "failed", "lost" if gpu.status == "lost" else "does not answer", remedy)
+    if errors := gpu.health.uncorrected_ecc_errors:
+        detail = f"{gpu.name}: has had {counted(errors, 'uncorrected ECC error')} since the driver was loaded"
+        return Result("", "warning", detail, "# Results computed on it may be wrong.\nnvidia-smi -q -d ECC")
     if gpu.is_sliced:
         return Result("", "warning", f"{gpu.name}: MIG reports memory but no utilization, so its work is not judged")
     if lacks := [f"no {reading}, so {loss}" for reading, loss, is_missing in _READINGS if is_missing(gpu)]:

@@ -62,6 +62,8 @@ def certain_cause(job: Job, box: Box) -> Cause | None:
     if profile.cpu_choice or profile.opted_out:
         return None
     explanation = f"Its {installs.named(framework)} has no CUDA support."
+    if box.is_blind:
+        explanation += " No NVIDIA driver can be read here either, so see gpuwatch doctor before you reinstall."
     return Cause("cpu_only_build", explanation, installs.gpu_build(job, framework, driver))
 
 
@@ -81,7 +83,8 @@ def _has_lasted(finding: Finding, uses: Sequence[GpuUse], seconds: float, settin
 def _weigh(finding: Finding, seconds: float) -> JobVerdict:
     summary, cause, excuse = finding.summary, finding.cause, finding.excuse
     if excuse and excuse.code in ("starting", "pausing"):
-        return JobVerdict("unknown", summary, _sentence(excuse.text), cause, finding)
+        doubt = f"{finding.job.name if finding.job else 'It'} may only be {excuse.code}"
+        return JobVerdict("unknown", doubt, f"{_sentence(excuse.text)} So far, {summary}.", cause, finding)
     if excuse and finding.job:
         return JobVerdict("fine", f"{finding.job.name}: {excuse.text}")
     caveat = f"{_ALSO_SEEN_IN[cause.code]} looks the same for {duration(seconds)}." if _is_passing(finding) else None
@@ -92,6 +95,8 @@ def _without_gpu_work(job: Job, box: Box, settings: Settings) -> JobVerdict:
     profile, summary = job.profile, f"{job.name} has done no GPU work"
     if profile.cpu_choice and not job.allotment:
         return JobVerdict("fine", f"{job.name}: on the CPU by choice: {profile.cpu_choice}")
+    if "shells" in profile.main.roles and not job.holdings:
+        return JobVerdict("fine", f"{job.name} runs no job that holds a GPU or seems to be training")
     if profile.is_server:
         return JobVerdict("fine", f"{job.name}: {gates.SERVER.text}")
     if profile.framework and profile.framework.backend == "other":
@@ -115,7 +120,7 @@ def _why_unknown(job: Job, box: Box) -> str:
     if box.is_blind:
         return "No GPU can be read."
     if "maps" in job.profile.main.process.unreadable and not (job.holdings and job.is_unsure):
-        return f"Its processes cannot be read. Run this as {job.profile.user}, or as root."
+        return f"Its processes cannot be read. Run this as {' or as '.join(dict.fromkeys([job.profile.user, 'root']))}."
     if lost := [tenancy.gpu.index for tenancy in tenancies if tenancy.gpu.status != "ok"]:
         return f"{gpu_list(lost)} cannot be read."
     if any(tenancy.gpu.slice_of for tenancy in tenancies):

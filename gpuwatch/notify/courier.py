@@ -26,7 +26,7 @@ class Courier:
     ) -> None:
         self.outbox, self._is_silenced, self._wall = outbox, is_silenced, wall
         self.attempts = self.failures = 0
-        self._failures_in_a_row, self._resting_until, self._complaint = 0, float("-inf"), ""
+        self._failures_in_a_row, self._resting_until, self.complaint = 0, float("-inf"), ""
         self._woken, self._is_stopping = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name=destination.name, daemon=True)
         self.destination = destination
@@ -34,7 +34,7 @@ class Courier:
 
     def redirect(self, destination: Destination) -> None:
         if destination.address != self.destination.address:
-            self._failures_in_a_row, self._resting_until = 0, float("-inf")
+            self._failures_in_a_row, self._resting_until, self.complaint = 0, float("-inf"), ""
         self.destination = destination
         self.outbox.direct_to(destination.address)
         self.wake()
@@ -103,8 +103,8 @@ class Courier:
         """An outage takes a line when it begins or changes and a line when it ends, however long it lasts."""
         if outcome.result == "refused":
             log.error("%s refused a message, which is dropped: %s", name, outcome.detail)
-        elif outcome.result == "failed" and outcome.detail != self._complaint:
+        elif outcome.result == "failed" and outcome.detail != self.complaint:
             log.warning("cannot deliver to %s: %s; retrying", name, outcome.detail)
-        elif outcome.result == "delivered" and self._complaint:
+        elif outcome.result == "delivered" and self.complaint:
             log.info("%s takes messages again", name)
-        self._complaint = "" if outcome.result == "delivered" else outcome.detail
+        self.complaint = "" if outcome.result == "delivered" else outcome.detail

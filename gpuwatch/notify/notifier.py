@@ -40,6 +40,7 @@ class Notifier:
         self.couriers: dict[str, Courier] = {}  # replaced, never changed: the metrics read it from another thread
         self.configure(board.settings)
         board.health_metrics.append(self._health)
+        board.troubles.append(self._troubles)
 
     def configure(self, settings: Settings) -> None:
         wanted = destinations(settings)
@@ -94,6 +95,11 @@ class Notifier:
 
     def _is_silenced(self, alert: Alert) -> bool:
         return self._board.silences.apply([alert], self._board.wall())[0].silenced
+
+    def _troubles(self) -> Iterator[str]:
+        for name, courier in self.couriers.items():
+            if courier.complaint:
+                yield f"The last message to {name} was not delivered: {courier.complaint}."
 
     def _health(self) -> Iterator[Metric]:
         couriers = [({"destination": name}, courier) for name, courier in self.couriers.items()]

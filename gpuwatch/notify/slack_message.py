@@ -73,7 +73,10 @@ def _diagnosis(alert: Alert, alerts: Sequence[Alert], members: Mapping[str, str]
         yield _code("", _chart(alert.usage, alert.gpus))
     yield _prose(f"Likely cause: {alert.cause.explanation}")
     yield _code("*Fix*\n", alert.cause.fix)
-    yield _code("*If this is intended*\n", f"# On {alert.host}:\n{_silence_command(alert, len(_job_ids(alerts)))}")
+    yield _code(
+        "*If this is intended*\n" if alert.job else "*To silence it meanwhile*\n",
+        f"# On {alert.host}:\n{_silence_command(alert, len(_job_ids(alerts)))}",
+    )
 
 
 def _resolution(alert: Alert, alerts: Sequence[Alert]) -> Iterator[_Part]:
@@ -122,7 +125,7 @@ def _silence_command(alert: Alert, job_count: int) -> str:
         matchers = ["--job", alert.job.id] if job_count == 1 else ["--user", alert.job.user, "--kind", alert.kind]
     else:
         matchers = [*(["--gpu", str(alert.gpus[0])] if alert.gpus else []), "--kind", alert.kind]
-    return f'gpuwatch silence add {shlex.join(matchers)} --for 1d --comment "why"'
+    return "sudo " * (not alert.job) + f'gpuwatch silence add {shlex.join(matchers)} --for 1d --comment "why"'
 
 
 def _header(text: str) -> _Part:

@@ -23,7 +23,7 @@ _SELECT_BY_LIST = (
     '# In each rank, before the framework is imported:\nos.environ["CUDA_VISIBLE_DEVICES"] = os.environ["{variable}"]'
 )
 _SELECT_IN_A_WRAPPER = (
-    "# Use the program's own option for several GPUs, or start each rank through a script that has:\n"
+    "# Use the option that the program has for several GPUs, or start each rank through a script that has:\n"
     'export CUDA_VISIBLE_DEVICES="${variable}"'
 )
 

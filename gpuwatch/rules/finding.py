@@ -28,7 +28,10 @@ class Specificity(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """`fix` can be pasted whole: its prose is in `#` comments, and the rest is either shell or Python."""
+    """The prose of a `fix` is in `#` comments, which say where the rest goes unless it is for a shell.
+
+    Beside shell commands they have no quotes, brackets or semicolons: an interactive zsh would parse those.
+    """
 
     code: str
     explanation: str

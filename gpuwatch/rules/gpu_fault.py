@@ -1,6 +1,7 @@
 """The hardware needs attention. A GPU gets one finding, named after the gravest sign that it shows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box
@@ -30,6 +31,7 @@ SLOWDOWNS = {
     "power_brake": "the power supply's brake signal",
     "hardware_slowdown": "overheating or a power supply problem",
 }
+MOST_JOBS_NAMED = 4
 _READ_THE_LOG = "sudo dmesg | grep -i xid"
 
 
@@ -53,7 +55,16 @@ def judge_box(box: Box, settings: Settings) -> Iterator[Verdict]:
                 "temperature_celsius": gpu.health.temperature_celsius,
             }
             summary = f"GPU {gpu.index} {', and '.join(wording for wording, _ in signs)}"
-            yield Finding("gpu_fault", "critical", summary, signs[0][1], gpus=[gpu], evidence=evidence)
+            cause = replace(signs[0][1], explanation=f"{signs[0][1].explanation} {_which_card(gpu, box)}")
+            yield Finding("gpu_fault", "critical", summary, cause, gpus=[gpu], evidence=evidence)
+
+
+def _which_card(gpu: Gpu, box: Box) -> str:
+    """What the admin needs in order to find it, and to tell those whose work it may have spoilt."""
+    jobs = [job for job in box.jobs.values() if any(holding.gpu.index == gpu.index for holding in job.holdings)]
+    named = ", ".join(f"{job.name} ({job.profile.user})" for job in jobs[:MOST_JOBS_NAMED])
+    more = f" and {len(jobs) - MOST_JOBS_NAMED} more" if len(jobs) > MOST_JOBS_NAMED else ""
+    return f"The card is {gpu.name}, {gpu.uuid}" + (f", used by {named}{more}." if jobs else ".")
 
 
 def _signs(gpu: Gpu, xids: dict[int, Sign], ecc_errors: int, slowdowns: list[str]) -> Iterator[tuple[str, Cause]]:
@@ -63,7 +74,9 @@ def _signs(gpu: Gpu, xids: dict[int, Sign], ecc_errors: int, slowdowns: list[str
     )
     if gpu.status != "ok":
         explanation = "It may have fallen off the bus, which power, heat or a loose card can cause."
-        fix = f"# Read the driver's log, then reboot. If that recurs, check its power and seating.\n{_READ_THE_LOG}"
+        fix = (
+            f"# Read the log of the driver, then reboot. If that recurs, check its power and seating.\n{_READ_THE_LOG}"
+        )
         yield "is lost" if gpu.status == "lost" else "does not answer", Cause("gpu_lost", explanation, fix)
     if xids:
         meanings = " ".join(f"Xid {xid} means {HARDWARE_XIDS[xid]}." for xid in sorted(xids))

@@ -110,12 +110,12 @@ def _cause(job: Job) -> Cause:
         return Cause(
             "idle_notebook",
             "A notebook's kernel keeps its GPU memory until it is shut down, even with the tab closed.",
-            f"# Save what you need, then choose Kernel > Shut Down Kernel, or:\nkill {pids}",
+            f"# Save what you need, then shut the kernel down from the Kernel menu, or:\nkill {pids}",
         )
     return Cause(
         "idle_process",
         "It may have finished without exiting, or be waiting for input, a lock or a debugger.",
-        f"# See what it waits for; if it is done, end it with: kill {pids}\npy-spy dump --pid {pids.split()[0]}",
+        f"# If it is done, end it with kill {pids}. To see what it waits for:\npy-spy dump --pid {pids.split()[0]}",
     )
 
 
@@ -126,4 +126,8 @@ def _allotment_unused(job: Job) -> Cause:
         fix = f"# Work that needs no GPU can run without --gres. If you are done, give them back:\nscancel {job.id}"
     elif process.pod_name and process.pod_namespace:
         fix += f"\nkubectl delete pod --namespace {shlex.quote(process.pod_namespace)} {shlex.quote(process.pod_name)}"
-    return Cause("allotment_unused", "The scheduler can give these GPUs to nobody else until the job ends.", fix)
+    explanation = (
+        "Probably it is a session that was left open, or work that needs no GPU. Until it ends, the scheduler can give "
+        "these GPUs to nobody else."
+    )
+    return Cause("allotment_unused", explanation, fix)

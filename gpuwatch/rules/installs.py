@@ -6,9 +6,11 @@ import shlex
 from gpuwatch.jobs.box import Job
 from gpuwatch.sampling.snapshot import Driver, Framework
 
-# By CUDA major version: the oldest driver that runs it, and the last PyTorch whose default Linux build uses it.
+# By CUDA major version: the oldest driver that runs it, and the last releases whose default builds use it.
 OLDEST_DRIVER = {10: 410, 11: 450, 12: 525, 13: 580}
 _LAST_PYTORCH = {10: "1.12.1", 11: "2.0.1", 12: "2.10.0"}
+_LAST_TENSORFLOW = {8: "1.4.1", 9: "1.12.3", 10: "2.3.4", 11: "2.14.1"}
+_REINSTALL = "# Run this as its owner, in its environment, and restart the job:"
 _UPGRADE_DRIVER = (
     "# This driver is too old for current builds. Ask the admin to upgrade it, then reinstall the framework."
 )
@@ -28,7 +30,9 @@ def driver_limit(driver: Driver) -> str:
 
 
 def python_of(job: Job) -> str:
-    """The job's own interpreter where its command line names it, so that pip changes the right environment."""
+    """The job's own interpreter where it is known, so that pip changes the right environment."""
+    if job.profile.framework and job.profile.framework.environment:
+        return shlex.quote(f"{job.profile.framework.environment}/bin/python")
     first = next(iter(job.profile.main.process.argv), "")
     return shlex.quote(first) if re.fullmatch(r"/.{0,200}/python[0-9.]*", first) else "python"
 
@@ -45,14 +49,14 @@ def gpu_build(job: Job, framework: Framework, driver: Driver) -> str:
         lines = _jax(pip, release, cuda)
     else:
         return f"# Install the CUDA build of {framework.name}, and restart the job."
-    return "\n".join(["# In the job's environment, then restart the job:", *lines]) if lines else _UPGRADE_DRIVER
+    return "\n".join([_REINSTALL, *lines]) if lines else _UPGRADE_DRIVER
 
 
 def cuda_libraries(job: Job, framework: Framework, driver: Driver) -> str:
     if framework.name == "TensorFlow" and framework.version and _numbers(framework.version) < (2, 14):
         toolkit = f"cudatoolkit={framework.cuda}" if framework.cuda else "cudatoolkit"
         return (
-            "# In the job's environment, then restart the job. Its log names each library that failed to load.\n"
+            f"# The start of its log names each library that failed to load.\n{_REINSTALL}\n"
             f"conda install -c conda-forge {toolkit} cudnn\n"
             'export LD_LIBRARY_PATH="$CONDA_PREFIX/lib:$LD_LIBRARY_PATH"'
         )
@@ -65,17 +69,17 @@ def _pytorch(pip: str, release: str | None, cuda: int | None) -> list[str]:
     last = _LAST_PYTORCH.get(cuda or 0)
     lines = [f"{pip} uninstall -y torch"]
     if last and (not release or _numbers(release) > _numbers(last)):
-        note = f"# {last} is the last default build for CUDA {cuda}; pytorch.org/get-started lists other builds."
+        note = f"# {last} is the last default build for CUDA {cuda}. pytorch.org/get-started lists others."
         return [*lines, f"{pip} install torch=={last}", note]
     return [*lines, f"{pip} install torch{_pin(release)}"]
 
 
 def _tensorflow(pip: str, release: str | None, cuda: int | None) -> list[str]:
     numbers = _numbers(release) if release else (99,)
-    if numbers >= (2, 15) and cuda is not None and cuda < 12:
-        release, numbers = "2.14.1", (2, 14)
-        if cuda < 11:
-            return []
+    if (last := _LAST_TENSORFLOW.get(cuda or 0)) and numbers > _numbers(last):
+        if numbers[0] != _numbers(last)[0]:
+            return []  # a program for TensorFlow 2 would not run on 1
+        release, numbers = last, _numbers(last)
     package = "tensorflow-gpu" if numbers < (2, 1) else "tensorflow" if numbers < (2, 14) else "tensorflow[and-cuda]"
     return [f"{pip} uninstall -y tensorflow tensorflow-cpu", f"{pip} install {shlex.quote(package + _pin(release))}"]
 

@@ -9,7 +9,7 @@ from gpuwatch.rules.finding import Cause, Finding, Verdict
 CAUSES = {
     "unavailable": Cause(
         "driver_unavailable",
-        "The NVIDIA driver is missing, not loaded, or not allowed to this process. gpuwatch keeps trying.",
+        "The NVIDIA driver is missing, not loaded, or not allowed to this process.",
         "# If nvidia-smi fails too, install or load the driver. If it works, the second command says what differs.\n"
         "nvidia-smi\ngpuwatch doctor",
     ),
@@ -22,8 +22,8 @@ CAUSES = {
     ),
     "hung": Cause(
         "driver_hung",
-        "Calls to the driver do not return, which a failing GPU can cause. gpuwatch keeps trying.",
-        "# Read the driver's log. If it stays hung, only a reboot helps.\nsudo dmesg | grep -i -e xid -e nvrm",
+        "Calls to the driver do not return, which a failing GPU can cause.",
+        "# Read the log of the driver. If it stays hung, only a reboot helps.\nsudo dmesg | grep -i -e xid -e nvrm",
     ),
 }
 

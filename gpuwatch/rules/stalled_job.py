@@ -36,7 +36,7 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
         Cause(
             "collective_hang",
             f"This is how ranks look while they wait in a collective operation, so a hang is suspected. {suspect}",
-            "# See where it is stuck. When you restart it, NCCL_DEBUG=INFO logs the collectives' set-up and errors.\n"
+            "# When you restart it, set NCCL_DEBUG=INFO to log what NCCL does. To see where it is stuck:\n"
             f"py-spy dump --pid {pid}",
         ),
         job,

@@ -65,7 +65,7 @@ def _cause(job: Job, cores: float, waiting: float, reads: float) -> Cause:
             "slow_storage",
             f"{measured}{f', reading {size(reads)} a second' if reads >= MIB else ''}. "
             "The data probably arrives too slowly.",
-            "# Pack small files into large shards, or train from a copy on a local SSD (set DATASET to its folder):\n"
+            "# Pack small files into large shards, or copy the data to a local SSD. With DATASET as its folder:\n"
             'rsync -a "${DATASET:?}"/ "${TMPDIR:-/tmp}/dataset/"',
         )
     loaders, framework = sum(member.is_loader for member in job.profile.members.values()), job.profile.framework

@@ -12,8 +12,8 @@ from gpuwatch.text import counted, duration, gpu_list, size
 
 _SPREAD = {
     "PyTorch": "wrap the model in DistributedDataParallel and start it with torchrun --nproc-per-node {count}",
-    "TensorFlow": "build the model inside tf.distribute.MirroredStrategy().scope()",
-    "JAX": "shard the batch over jax.devices()",
+    "TensorFlow": "build the model in the scope of a tf.distribute.MirroredStrategy",
+    "JAX": "shard the batch over all of jax.devices",
 }
 
 
@@ -91,7 +91,7 @@ def _cause(job: Job, used: Sequence[Holding], idle: Sequence[Holding]) -> Cause:
             "idle_rank",
             f"On {_names(opened)}, {who} computes nothing while the rest of the job does. It is probably waiting, "
             "has no share of the data, or has put its model on another device.",
-            f"# See where it waits; each rank must select its own GPU before it builds the model:\n"
+            f"# Each rank must select its own GPU before it builds the model. To see where it waits:\n"
             f"py-spy dump --pid {members[0].process.pid}",
         )
     framework, memory = job.profile.framework, sum(holding.memory_bytes or 0 for holding in opened)
@@ -115,9 +115,11 @@ def _fix(job: Job, used: Sequence[Holding]) -> str:
     how = _SPREAD.get(framework.name if framework else "", "start one process for each").format(count=count)
     spread = f"# To use all {count}, {how}."
     if job.allotment and job.profile.scheduler == "slurm":
-        return f"{spread}\n# Otherwise ask for {counted(len(used), 'GPU')} next time:\n#SBATCH --gres=gpu:{len(used)}"
+        ask = f"# Otherwise ask for {counted(len(used), 'GPU')} next time, in the script or on the command line:"
+        return f"{spread}\n{ask}\n#SBATCH --gres=gpu:{len(used)}"
     if job.allotment:
-        return f'{spread}\n# Otherwise ask for fewer:\nresources: {{limits: {{nvidia.com/gpu: "{len(used)}"}}}}'
+        limits = f'resources: {{limits: {{nvidia.com/gpu: "{len(used)}"}}}}'
+        return f"{spread}\n# Otherwise ask for fewer in the spec of the pod:\n{limits}"
     # Inside a container the GPUs are numbered afresh, and only UUIDs mean the same.
     in_container = job.profile.main.process.placement.container_id
     devices = ",".join(holding.gpu.uuid if in_container else str(holding.gpu.index) for holding in used)

@@ -21,7 +21,7 @@ _MOVE_THE_MODEL = {
     "export JAX_PLATFORMS=cuda",
 }
 _ASK_FOR_ONE = "# Drop that setting, or submit the job again without asking for GPUs."
-_SELECT_THE_GPU = "# Check the program's own option for the device, and that it was built with GPU support."
+_SELECT_THE_GPU = "# Check the option that the program has for the device, and that it was built with GPU support."
 
 
 def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
@@ -132,7 +132,7 @@ def _gpus_hidden(job: Job, box: Box) -> Cause | None:
     if process.device_nodes == 0:
         fix = "# Start the container again with GPUs. For Docker, add this to docker run:\n--gpus all"
         if job.profile.scheduler == "kubernetes":
-            fix = '# Ask for a GPU in the pod\'s container:\nresources: {limits: {nvidia.com/gpu: "1"}}'
+            fix = '# Ask for a GPU in the spec of the container:\nresources: {limits: {nvidia.com/gpu: "1"}}'
         elif not process.placement.container_id:
             fix = "# Start its sandbox again with the GPUs. For Apptainer, add this to apptainer exec:\n--nv"
         return Cause("gpus_hidden", "It runs in a container that has no GPU devices.", fix)

@@ -29,25 +29,30 @@ class DemoBox:
 
 
 def demo_box(host_name: str) -> SimulatedBox:
+    """Its PIDs are above any that Linux gives out, so that a pasted `kill` can hit nothing."""
     steps = Series([(7, 96), (2, 81), (11, 98), (3, 88)])
     actors = [
         Actor(
-            _process(4101, 1000, "python fit_segmenter.py --epochs 90", _TENSORFLOW),
+            _process(9_004_101, 1000, "python fit_segmenter.py --epochs 90", _TENSORFLOW),
             Series(1.4),
             [Use(0, Series(78_000), steps), *(Use(index, Series(78_000)) for index in (1, 2, 3))],
         ),
-        Actor(_process(4201, 1001, "torchrun --nproc-per-node 2 pretrain.py", _TORCH)),
+        Actor(_process(9_004_201, 1001, "torchrun --nproc-per-node 2 pretrain.py", _TORCH)),
         *(
             Actor(
-                _process(4210 + rank, 1001, "python pretrain.py", _TORCH, parent=4201, env={"RANK": str(rank)}),
+                _process(
+                    9_004_210 + rank, 1001, "python pretrain.py", _TORCH, parent=9_004_201, env={"RANK": str(rank)}
+                ),
                 Series(1.1),
                 [Use(4 + rank, Series(64_000), steps)],
             )
             for rank in (0, 1)
         ),
-        Actor(_process(4301, 1002, "python train.py --model resnet50 --epochs 30", _TORCH_CPU), Series(7.8)),
+        Actor(_process(9_004_301, 1002, "python train.py --model resnet50 --epochs 30", _TORCH_CPU), Series(7.8)),
         Actor(
-            _process(4401, 1003, "python -m ipykernel_launcher", _TORCH, env={"JPY_SESSION_NAME": "explore.ipynb"}),
+            _process(
+                9_004_401, 1003, "python -m ipykernel_launcher", _TORCH, env={"JPY_SESSION_NAME": "explore.ipynb"}
+            ),
             uses=[Use(6, Series(41_000))],
         ),
     ]

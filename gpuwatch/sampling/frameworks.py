@@ -1,10 +1,11 @@
 """Works out a process's frameworks, their versions and CUDA builds, from what it has mapped.
 
-Nothing is imported or run, and only text that matches a version pattern leaves this module.
+Nothing is imported or run, and of what is in a file, only text that matches a version pattern leaves this module.
 """
 
 import re
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from gpuwatch.sampling.job_files import Files
 from gpuwatch.sampling.snapshot import Framework
@@ -24,8 +25,15 @@ def find_frameworks(mapped: Collection[str], files: Files) -> tuple[Framework, .
     for marker, describe in _KNOWN:
         if match := marker.search(listing):
             site_packages = listing[listing.rfind("\n", 0, match.start()) + 1 : match.start()]
-            found.append(describe(site_packages, listing, files))
+            found.append(
+                replace(describe(site_packages, listing, files), environment=_environment(site_packages, files))
+            )
     return tuple(found)
+
+
+def _environment(site: str, files: Files) -> str | None:
+    prefix = _found(r"^(/[\w ./+@-]{1,200})/lib(?:64)?/python[0-9.]+t?/site-packages$", site)
+    return prefix if prefix and "python" in (files.names(f"{prefix}/bin") or ()) else None
 
 
 def _pytorch(site: str, listing: str, files: Files) -> Framework:

@@ -92,7 +92,8 @@ def _parse(line: bytes, place: str) -> Snapshot:
         if not line.endswith(b"\n"):
             raise EOFError from None
         problem = error.errors()[0]
-        raise UserError(f"{place} is not a snapshot: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        reason = ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))
+        raise UserError(f"{place} is not a snapshot: {reason}") from None
     times = (snapshot.uptime, snapshot.wall, *(process.started for process in snapshot.processes.values()))
     if not all(0 <= time < LATEST_TIME_S for time in times):
         raise UserError(f"{place} has a time that is out of range")

@@ -89,6 +89,7 @@ class Framework:
     version: str | None = None
     backend: Literal["cuda", "cpu", "other"] | None = None  # what it was built for; other is ROCm or XPU
     cuda: str | None = None
+    environment: str | None = None  # the folder of its venv or conda environment
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,8 @@
 """Puts the routes together."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -32,12 +35,14 @@ def create_app(board: Board) -> FastAPI:
     @app.exception_handler(RequestValidationError)
     async def explain(request: Request, error: RequestValidationError) -> Response:
         """Like every other refusal, one line of text. The default would echo the input."""
-        reasons = (
-            f"{'.'.join(map(str, problem['loc'][1:])) or 'body'}: {problem['msg'].removeprefix('Value error, ')}"
-            for problem in error.errors()[:5]
-        )
+        reasons = map(_reason, error.errors()[:5])
         return JSONResponse({"detail": printable(shorten("; ".join(reasons), 1000))}, 422)
 
     for routes in (alerts, box, silences, report, health, page):
         app.include_router(routes.router)
     return app
+
+
+def _reason(problem: Mapping[str, Any]) -> str:
+    field = next((part for part in problem["loc"][1:] if isinstance(part, str)), "body")
+    return f"{field}: {problem['msg'].removeprefix('Value error, ')}"

@@ -38,6 +38,7 @@ class Board:
         self.trends = Trends()
         self.live_alerts: Sequence[Alert] = ()
         self.health_metrics: list[Callable[[], Iterable[Metric]]] = []  # the daemon's parts add theirs
+        self.troubles: list[Callable[[], Iterable[str]]] = []  # likewise, in words
         self._published: Published | None = None
         self._started_at = clock()
 

@@ -25,7 +25,7 @@ BLIND_SPOTS = {
 
 @dataclass(frozen=True, slots=True)
 class HostView:
-    """The machine at the last look. `limits` says in words what gpuwatch cannot see."""
+    """The machine at the last look. `limits` says in words what gpuwatch cannot see or do."""
 
     name: str
     simulated: bool

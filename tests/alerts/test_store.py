@@ -168,6 +168,18 @@ def test_with_a_full_disk_it_goes_on_from_memory_and_saves_all_later(tmp_path, c
     assert daemon.json("/api/v1/report")["total"]["wasted_gpu_hours"] == pytest.approx(130 / 3600, abs=0.002)
 
 
+def test_a_stop_saves_what_a_full_disk_held_back(tmp_path):
+    daemon = StillDaemon(tmp_path, scene())
+    with full_disk():
+        daemon.run(5)
+        daemon.client(uid=0).post("/api/v1/silences", json=SILENCE)
+        limits = daemon.json("/api/v1/gpus")["host"]["limits"]
+    assert "store cannot be written" in limits[0]
+    daemon.monitor.close()
+    daemon.start()
+    assert len(daemon.json("/api/v1/silences")["silences"]) == 1
+
+
 def test_a_store_of_schema_1_opens_whole(tmp_path, caplog):
     with closing(sqlite3.connect(tmp_path / "gpuwatch.db")) as connection:
         connection.executescript(Path(__file__).with_name("store-1.sql").read_text())

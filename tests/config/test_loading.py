@@ -100,6 +100,7 @@ def test_a_file_as_people_really_save_it(load, saved):
         ("retention = 90", "write days as 90d"),
         ('[[ignore]]\nkind = "starved"', "ignore[1].kind[1]: 'starved' is not known; did you mean starved_gpu?"),
         ('[[ignore]]\nusr = "x"', "did you mean user?"),
+        ("[[ignore]]\nuser = 1000", "ignore[1].user[1]: must be text in quotes"),
         ("[[ignore]]", "it would ignore everything"),
         ('[ignore]\nuser = "x"', "with double brackets"),
         ('[slack.users]\nx = "@x"', "needs a Slack member id"),
@@ -145,6 +146,11 @@ def test_secrets_come_from_a_file_or_a_credential(load, tmp_path):
     from_credential = with_secrets(load(), {"CREDENTIALS_DIRECTORY": str(tmp_path)})
     assert [settings.slack.webhook_url.get_secret_value() for settings in (from_file, from_credential)] == [SECRET] * 2
     assert "s3cr3t" not in repr(from_file)
+
+
+def test_a_variables_secret_wins_over_the_files_path_to_one(load):
+    settings = load('[slack]\nwebhook_url_file = "/nowhere"', GPUWATCH_SLACK_WEBHOOK_URL=SECRET)
+    assert with_secrets(settings, {}).slack.webhook_url.get_secret_value() == SECRET
 
 
 def test_requiring_a_token_needs_one(load):

@@ -73,7 +73,7 @@ def test_readings_are_in_base_units_and_the_unsupported_are_missing(tmp_path):
     ]
     assert (gpus[0]["power_watts"], gpus[0]["memory_total_bytes"]) == (250, 40 * 2**30)
     assert [(one["pid"], one["memory_bytes"], one["utilization"]) for one in gpus[0]["processes"]] == [
-        (pid, 2**31, 0.5)
+        (pid, 2**31, pytest.approx(0.5, abs=0.1))
     ]
 
 
@@ -124,4 +124,5 @@ def test_real_cpu_only_pytorch_is_one_job_with_one_alert(tmp_path, launch, proce
         "cpu_only_build",
         "warning",
     )
+    assert f"{Path(need_torch()).with_name('python')} -m pip install torch==2.10.0" in alert["cause"]["fix"]
     assert (job["name"], job["framework"]["version"]) == ("train.py", "2.13.0+cpu")

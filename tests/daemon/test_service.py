@@ -53,7 +53,9 @@ def test_start_up_stops_with_the_cause(demo, tmp_path):
 def test_silences_from_the_command_line(demo):
     state, [alert] = ("--state-dir", demo.state), demo.firing(kind="stranded_gpus")
     added = run("silence", "add", "--job", alert["job"]["id"], "--for", "2h", "--comment", "[red]known\x1b[2J", *state)
-    assert "it matches 1 alert now" in added.stdout
+    assert ("it matches 1 alert now" in added.stdout, f"silenced job {alert['job']['id']}" in demo.log) == (True, True)
+    assert alert["job"]["id"] in run("silence", "add", "--job", alert["job"]["name"], "--comment", "x", *state).stderr
+    assert "there is no GPU 99" in run("silence", "add", "--gpu", 99, "--comment", "x", *state).stderr
     assert [one["id"] for one in demo.firing(silenced=True)] == [alert["id"]]
     assert "[red]known\ufffd[2J" in run("silence", "list", *state).stdout
     [silence] = json.loads(run("silence", "list", "--json", *state).stdout)["silences"]

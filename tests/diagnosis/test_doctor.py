@@ -26,7 +26,7 @@ def snapshot_of(case):
         (Driver(problem="unavailable", detail="NVML error 9: not loaded"), "failed", "modprobe"),
         (Driver(problem="unavailable", detail="access to every GPU is denied"), "failed", "PrivateDevices"),
         (Driver(problem="unavailable", detail="the NVML reader crashed"), "failed", "nvidia-smi"),
-        (Driver(problem="mismatch", detail="NVML error 18: mismatch"), "failed", "reboot"),
+        (Driver(problem="mismatch", detail="NVML error 18: mismatch"), "failed", "Reboot"),
         (Driver(problem="hung", detail="NVML does not answer"), "failed", "dmesg"),
         (Driver("535.54.03", "12.2"), "warning", "535.104"),
     ],

@@ -52,7 +52,7 @@ def test_every_real_alert_fits_whole_and_its_silence_command_parses(path):
         sent = message(replace(one, state="firing"))
         assert not problems(sent)
         assert one.cause.fix in sent.text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-        words = shlex.split(re.search("^gpuwatch silence add (.*)", sent.text, re.MULTILINE)[1])
+        words = shlex.split(re.search("^(?:sudo )?gpuwatch silence add (.*)", sent.text, re.MULTILINE)[1])
         options = add.make_context("add", words).params
         assert (options["job"], options["kind"]) == ((one.job.id, None) if one.job else (None, one.kind))
     assert not pipeline.rule_errors

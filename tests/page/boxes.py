@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpuwatch.sampling.demo import demo_box
 from tests.support.cases import WALL_AT_START
 
-STRANDED_PID, CPU_BOUND_PID, NOTEBOOK_PID = 4101, 4301, 4401
+STRANDED_PID, CPU_BOUND_PID, NOTEBOOK_PID = 9_004_101, 9_004_301, 9_004_401
 
 
 class Demo:

@@ -28,6 +28,8 @@ def test_a_cpu_only_build_is_told_with_its_version_the_driver_and_the_commands()
         ("torch-cpu", "470.82.01", "install torch==2.0.1"),
         ("torch-cpu", "390.48", "upgrade it"),
         ("tf1-cpu", "550.90.07", "install tensorflow-gpu==1.13.1"),
+        ("tf1-cpu", "384.81", "install tensorflow-gpu==1.12.3"),
+        ("tf2-cpu", "384.81", "upgrade it"),
         ("tf2-cpu", "550.90.07", "install 'tensorflow[and-cuda]==2.17.0'"),
         ("tf2-cpu", "470.82.01", "install 'tensorflow[and-cuda]==2.14.1'"),
         ("jax-cpu", "580.65.06", "'jax[cuda12]==0.6.2'"),

@@ -60,6 +60,7 @@ def test_users_silence_their_own_jobs_and_no_others(start):
     user = daemon.client(uid=61000)
     assert user.post(SILENCES, json=silence(job=job_id(daemon, 61001))).status_code == 403
     assert user.post(SILENCES, json=silence(user="61001")).status_code == 403
+    assert user.post(SILENCES, json=silence(gpu=1, duration="31d")).status_code == 422
     assert user.post(SILENCES, json=silence(kind="gpu_fault")).status_code == 403
     assert user.post(SILENCES, json=silence(kind="stranded_gpus", author="root")).json()["author"] == "61000"
     assert silenced(daemon) == [61000]
@@ -92,7 +93,7 @@ def test_one_user_cannot_fill_the_store_with_silences(start):
         (silence(gpu=1, duration=None), "either ends_at or duration"),
         (silence(gpu=1, duration="soon"), "not a duration"),
         (silence(gpu=1, duration=None, ends_at="2001-01-01T00:00:00Z"), "in the future"),
-        (silence(gpu=1, duration="400d"), "within a year"),
+        (silence(gpu=1, duration="400d"), "within 366 days"),
         (silence(gpus=1), "gpus: "),
     ],
 )

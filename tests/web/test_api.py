@@ -53,6 +53,7 @@ def test_filters_choose_alike_among_live_and_past_alerts(daemon, query, names):
     ("path", "status", "detail"),
     [
         ("/api/v1/alerts?kind=lazy", 422, "kind: Input should be 'stranded_gpus'"),
+        ("/api/v1/alerts?usr=x", 422, "usr: is not a parameter; did you mean user?"),
         ("/api/v1/alerts/none", 404, "no alert has this id"),
         ("/api/v1/report?since=ever", 422, "since: 'ever' is not a duration"),
     ],
@@ -69,7 +70,7 @@ def test_gpus_and_jobs(daemon):
         ("held", [trainer["id"]]),
         ("free", []),
     ]
-    assert trainer["framework"] == {"name": "PyTorch", "version": "2.5.1+cu124", "backend": "cuda", "cuda": "12.4"}
+    assert list(trainer["framework"].values()) == ["PyTorch", "2.5.1+cu124", "cuda", "12.4", None]
     assert ([use["utilization"] for use in trainer["gpus"]], other["gpus"]) == ([0.95, 0], [])
 
 

@@ -77,6 +77,10 @@ class Database:
         self.problem = None
         return True
 
+    def retry_now(self) -> None:
+        if self._retry_at != float("inf"):
+            self._retry_at = 0.0
+
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """Safe from any thread, and never holds up a write."""
         try:

@@ -143,7 +143,10 @@ class Store:
 
     def close(self) -> None:
         with self._lock:
+            self.database.retry_now()
             self._commit()
+            if self.database.problem:
+                log.error("the store still cannot be written, so what has changed since it failed is lost")
             self.database.close()
 
     def _commit(self) -> None:
@@ -190,7 +193,7 @@ def read_usage(folder: Path, since_hour: float) -> list[tuple[Line, Seconds]]:
     try:
         return _lines(query(path, _USAGE, [since_hour]))
     except sqlite3.Error as error:
-        raise UserError(f"the store {path} cannot be read: {error}") from None
+        raise UserError(f"the store {path} cannot be read: {error}. The daemon sets a corrupt one aside.") from None
 
 
 def _lines(rows: list[Any]) -> list[tuple[Line, Seconds]]:

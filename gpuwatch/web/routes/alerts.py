@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from gpuwatch.alerts.alert import Alert, State
 from gpuwatch.alerts.filters import AlertFilter
+from gpuwatch.config.values import nearest
 from gpuwatch.kinds import Kind, Severity
 from gpuwatch.web.access import Asker
 from gpuwatch.web.routes.common import Current, problems
+
+_PARAMETERS = ("state", "kind", "severity", "user", "job", "gpu", "silenced", "limit", "cursor")
 
 router = APIRouter(prefix="/api/v1/alerts", tags=["alerts"])
 
@@ -25,6 +28,7 @@ class AlertList:
 
 @router.get("")
 async def list_alerts(
+    request: Request,
     board: Current,
     caller: Asker,
     state: State | None = None,
@@ -38,6 +42,8 @@ async def list_alerts(
     cursor: Annotated[int | None, Query(ge=0, le=2**53)] = None,
 ) -> AlertList:
     """Pending and firing alerts, the most urgent first. With `state=resolved`, past alerts, the newest first."""
+    if unknown := request.query_params.keys() - _PARAMETERS:  # a misspelt filter would let every alert through
+        raise HTTPException(422, f"{min(unknown)}: is not a parameter; {nearest(min(unknown), _PARAMETERS)}")
     wanted, next_cursor = AlertFilter(None, kind, severity, user, job, gpu, silenced), None
     if state == "resolved":
         page = await run_in_threadpool(board.store.past_alerts, wanted, limit + 1, cursor)

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 from fastapi import APIRouter
 
+from gpuwatch.jobs.box import Box
 from gpuwatch.web.access import Asker
+from gpuwatch.web.board import Board
 from gpuwatch.web.routes.common import Current
 from gpuwatch.web.views import GpuView, HostView, JobView, gpu_views, host_view, job_view
 
@@ -29,7 +31,7 @@ class JobList:
 async def list_gpus(board: Current) -> GpuList:
     """Every GPU and MIG slice."""
     box = board.box
-    return GpuList(host_view(box), gpu_views(box)) if box else GpuList(None, [])
+    return GpuList(_host(box, board), gpu_views(box)) if box else GpuList(None, [])
 
 
 @router.get("/jobs")
@@ -38,4 +40,9 @@ async def list_jobs(board: Current, caller: Asker) -> JobList:
     if (box := board.box) is None:
         return JobList(None, [])
     jobs = [job_view(job, box) for job in box.jobs.values()]
-    return JobList(host_view(box), jobs if caller.sees_commands else [replace(job, command=None) for job in jobs])
+    return JobList(_host(box, board), jobs if caller.sees_commands else [replace(job, command=None) for job in jobs])
+
+
+def _host(box: Box, board: Board) -> HostView:
+    view = host_view(box)
+    return replace(view, limits=(*(trouble for find in board.troubles for trouble in find()), *view.limits))

@@ -1,5 +1,6 @@
 """Adds, lists and removes silences. An ordinary user's reach only their own jobs."""
 
+import logging
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -17,7 +18,9 @@ from gpuwatch.web.access import Asker
 from gpuwatch.web.board import Board
 from gpuwatch.web.routes.common import Current, problems
 
-LONGEST_S = 366 * 86400
+log = logging.getLogger(__name__)
+
+LONGEST_DAYS, LONGEST_DAYS_FOR_A_USER = 366, 30
 
 router = APIRouter(prefix="/api/v1/silences", tags=["silences"])
 
@@ -27,7 +30,7 @@ Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(printa
 class NewSilence(BaseModel):
     """Give at least one of `job`, `user`, `gpu` and `kind`, and either `ends_at` or `duration`."""
 
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     comment: Annotated[str, Field(min_length=1, max_length=500), AfterValidator(printable)]
     job: Name | None = None
@@ -65,8 +68,9 @@ def add_silence(new: NewSilence, board: Current, caller: Asker) -> Silence:
     """Stops messages about the matching alerts, from now until it ends."""
     now = board.wall()
     end = new.ends_at.timestamp() if new.ends_at else now + parse_duration(new.duration)
-    if not now + 1 <= end <= now + LONGEST_S:
-        raise HTTPException(422, "a silence must end in the future, and within a year")
+    days = LONGEST_DAYS if caller.is_admin else LONGEST_DAYS_FOR_A_USER
+    if not now + 1 <= end <= now + days * 86400:
+        raise HTTPException(422, f"your silence must end in the future, and within {days} days")
     owner_uid = None if caller.is_admin else caller.uid
     if owner_uid is not None:
         _refuse_others(new, owner_uid, board)
@@ -85,6 +89,7 @@ def add_silence(new: NewSilence, board: Current, caller: Asker) -> Silence:
         board.silences.add(silence)
     except UserError as error:
         raise HTTPException(409, str(error)) from None
+    log.info("%s silenced %s until %s: %s", silence.author, silence.matchers, silence.ends_at, silence.comment)
     return silence
 
 
@@ -97,6 +102,7 @@ def remove_silence(silence_id: str, board: Current, caller: Asker) -> None:
     if not caller.is_admin and found[0].owner_uid != caller.uid:
         raise HTTPException(403, f"that silence is {found[0].author}'s; only they or root can remove it")
     board.silences.remove(silence_id)
+    log.info("the silence of %s was removed", found[0].matchers)
 
 
 def _refuse_others(new: NewSilence, uid: int, board: Board) -> None:
