@@ -10,6 +10,7 @@ from gpuwatch.config.settings import Rules, Settings
 from gpuwatch.jobs.holdings import Holding
 from gpuwatch.text import MIB
 
+RECENT_S = 60.0  # a GPU or a process that computed this lately is at work
 CPU_REST_S = 60.0  # a shorter rest doesn't end a spell of work on the CPU
 QUIET_DISK_BYTES_PER_S = MIB
 LONGEST_TRICKLE_GAP_S = 120.0
@@ -38,8 +39,13 @@ class Activity:
 @dataclass(slots=True)
 class GpuHistory:
     idle_for: float = 0.0
+    left_out_for: float = 0.0  # the part of that in which another of the job's GPUs was at work
     has_computed: bool = False
     computed_at: dict[int, float] = field(default_factory=dict)  # uptime, by PID
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.has_computed and self.idle_for < RECENT_S
 
 
 @dataclass(slots=True)
@@ -92,8 +98,10 @@ class JobHistory:
     spin: Spin | None = None
 
     def record(self, holdings: Sequence[Holding], activity: Activity, look: Look, *, is_unsure: bool) -> None:
-        for holding in holdings:
-            self._record_gpu(holding, look)
+        pasts = [self._record_gpu(holding, look) for holding in holdings]
+        if len(pasts) > 1 and any(past.is_at_work for past in pasts):
+            for holding, past in zip(holdings, pasts, strict=True):
+                past.left_out_for += look.span if holding.utilization == 0 else 0.0
         is_open = any(holding.is_open for holding in holdings)
         if is_open or not holdings:
             self.unopened_for = 0.0
@@ -106,12 +114,12 @@ class JobHistory:
             self._record_trickle(holdings, activity, look)
             self._record_spin([holding for holding in holdings if holding.is_open], look)
 
-    def _record_gpu(self, holding: Holding, look: Look) -> None:
+    def _record_gpu(self, holding: Holding, look: Look) -> GpuHistory:
         past = self.gpus.get(holding.gpu.uuid) or self.gpus.setdefault(holding.gpu.uuid, GpuHistory())
         if holding.may_be_computing:
             if past.has_computed:
                 self.longest_pause = max(self.longest_pause, past.idle_for)
-            past.idle_for, past.has_computed = 0.0, True
+            past.idle_for, past.left_out_for, past.has_computed = 0.0, 0.0, True
             past.computed_at = {
                 context.pid: look.uptime if context.utilization else past.computed_at[context.pid]
                 for context in holding.contexts
@@ -119,6 +127,7 @@ class JobHistory:
             }
         elif holding.utilization is not None:
             past.idle_for += look.span
+        return past
 
     def _record_cpu(self, activity: Activity, look: Look, is_open: bool) -> None:
         if activity.cpu_cores is None:

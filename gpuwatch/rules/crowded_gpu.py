@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box, Job
 from gpuwatch.jobs.devices import visible_gpus
+from gpuwatch.jobs.history import RECENT_S
 from gpuwatch.jobs.holdings import BARE_CONTEXT_BYTES, Holding
 from gpuwatch.jobs.programs import Member
 from gpuwatch.rules import gates
@@ -22,6 +23,7 @@ _SELECT_DEVICE = {
 _SELECT_BY_LIST = (
     '# In each rank, before the framework is imported:\nos.environ["CUDA_VISIBLE_DEVICES"] = os.environ["{variable}"]'
 )
+_ONE_FOR_EACH_WORKER = "# Give each worker its own GPU with CUDA_VISIBLE_DEVICES. In Ray, set num_gpus on the actor."
 _SELECT_IN_A_WRAPPER = (
     "# Use the option that the program has for several GPUs, or start each rank through a script that has:\n"
     'export CUDA_VISIBLE_DEVICES="${variable}"'
@@ -42,12 +44,12 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
 def _piled(job: Job, homes: Mapping[int, Holding], box: Box, settings: Settings) -> Finding | None:
     for holding in job.opened:
         past = job.past(holding)
-        if not past.has_computed or past.idle_for >= gates.RECENT_S or box.tenancies[holding.gpu.uuid].has_mps:
+        if not past.is_at_work or box.tenancies[holding.gpu.uuid].has_mps:
             continue
         residents = [job.profile.members[pid] for pid, home in homes.items() if home is holding]
         residents = [member for member in residents if member.process.pid not in job.profile.server_pids]
         if past.computed_at:
-            recent = {pid for pid, at in past.computed_at.items() if box.snapshot.uptime - at < gates.RECENT_S}
+            recent = {pid for pid, at in past.computed_at.items() if box.snapshot.uptime - at < RECENT_S}
             residents = [member for member in residents if member.process.pid in recent]
         are_ranks = len({member.rank for member in residents}) > 1
         free = _usable(job, homes, residents, box, are_ranks=are_ranks)
@@ -61,10 +63,7 @@ def _piled(job: Job, homes: Mapping[int, Holding], box: Box, settings: Settings)
                 Cause(
                     "ranks_share_gpu",
                     "They take turns on one GPU. Probably none selects a device, so each gets the first.",
-                    _fix(job)
-                    if are_ranks
-                    else "# Give each worker a GPU of its own through CUDA_VISIBLE_DEVICES. "
-                    "In Ray, set num_gpus on the actor.",
+                    _fix(job) if are_ranks else _ONE_FOR_EACH_WORKER,
                 ),
                 job,
                 gpus=[holding.gpu],

@@ -9,7 +9,6 @@ from gpuwatch.kinds import Severity
 from gpuwatch.rules.finding import Excuse
 from gpuwatch.text import duration
 
-RECENT_S = 60.0  # a GPU or a process that computed this lately is at work
 LEARNED_MARGIN = 1.5
 SERVER = Excuse("server", "it is a server, and servers idle between requests")
 

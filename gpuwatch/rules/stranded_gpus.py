@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuwatch.config.settings import Settings
 from gpuwatch.jobs.box import Box, Job
-from gpuwatch.jobs.history import is_spinning
+from gpuwatch.jobs.history import RECENT_S, is_spinning
 from gpuwatch.jobs.holdings import BARE_CONTEXT_BYTES, Holding
 from gpuwatch.rules import gates
 from gpuwatch.rules.finding import Cause, Excuse, Finding, Specificity, Unknown, Verdict
@@ -33,8 +33,8 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
     if not any(_is_at_work(job, holding) for holding in used):
         # While the whole job rests, its GPUs are neither stranded nor back at work.
         return Unknown("stranded_gpus", job.id) if used else None
-    idle_for = max(job.past(holding).idle_for for holding in idle)
-    idle = [holding for holding in idle if job.past(holding).idle_for >= min(idle_for, gates.RECENT_S)]
+    idle_for = max(_stranded_for(job, holding) for holding in idle)
+    idle = [holding for holding in idle if _stranded_for(job, holding) >= min(idle_for, RECENT_S)]
     verb = "holds" if all(holding.is_open for holding in idle) else "was allotted"
     return Finding(
         "stranded_gpus",
@@ -58,17 +58,19 @@ def judge(job: Job, box: Box, settings: Settings) -> Verdict | None:
 def _is_at_work(job: Job, holding: Holding) -> bool:
     if job.only_serves_on(holding):
         return bool(job.allotment)
-    return (
-        holding.utilization is not None
-        and job.past(holding).has_computed
-        and job.past(holding).idle_for < gates.RECENT_S
-    )
+    return holding.utilization is not None and job.past(holding).is_at_work
+
+
+def _stranded_for(job: Job, holding: Holding) -> float:
+    """A long start-up, with every GPU idle, doesn't count. A server is at work even while it waits."""
+    past = job.past(holding)
+    return past.idle_for if job.profile.is_server else past.left_out_for
 
 
 def _taking_turns(job: Job, used: Sequence[Holding], idle_for: float, settings: Settings) -> Excuse | None:
     """In a short look, a GPU may only be waiting for its turn."""
     work_moves = len(used) > 1 and any(not h.utilization or is_spinning(h, settings.rules) for h in used)
-    if work_moves and idle_for < gates.RECENT_S:
+    if work_moves and idle_for < RECENT_S:
         return Excuse("pausing", "its work moves from GPU to GPU, and the idle ones may be next")
     return None
 
@@ -91,7 +93,7 @@ def _cause(job: Job, used: Sequence[Holding], idle: Sequence[Holding]) -> Cause:
             "idle_rank",
             f"On {_names(opened)}, {who} computes nothing while the rest of the job does. It is probably waiting, "
             "has no share of the data, or has put its model on another device.",
-            f"# Each rank must select its own GPU before it builds the model. To see where it waits:\n"
+            "# Each rank must select its own GPU before it builds the model. To see where it waits:\n"
             f"py-spy dump --pid {members[0].process.pid}",
         )
     framework, memory = job.profile.framework, sum(holding.memory_bytes or 0 for holding in opened)

@@ -17,7 +17,7 @@ from tests.support.daemon import daemon_in_box, quick_config
 CLIENTS, THINK_S = 50, 0.5
 JOB_EVERY_S, JOB_LASTS_S = 2, 40
 PATHS = ("/metrics", "/api/v1/alerts", "/api/v1/jobs", "/api/v1/gpus", "/api/v1/alerts?state=resolved&limit=20", "/")
-SLACK = {"pss_mib": 0.05, "descriptors": 0.2, "threads": 0.5, "series": 0.2}
+SLACK = {"rss_mib": 0.05, "descriptors": 0.2, "threads": 0.5, "series": 0.2}
 
 
 def churning_case(seconds):
@@ -49,7 +49,7 @@ def figures(api):
     samples = [sample for family in text_string_to_metric_families(api.metrics()) for sample in family.samples]
     values = {sample.name: sample.value for sample in samples}
     return {
-        "pss_mib": sum(one.memory_full_info().pss for one in (daemon, *daemon.children())) / 2**20,
+        "rss_mib": sum(one.memory_info().rss for one in (daemon, *daemon.children())) / 2**20,
         "descriptors": daemon.num_fds(),
         "threads": daemon.num_threads(),
         "series": len(samples),

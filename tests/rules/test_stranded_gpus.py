@@ -36,6 +36,11 @@ def test_a_gpu_that_stops_computing_gets_its_pause():
     assert play(scene(job), minutes=20).fired_after == 16 * MINUTE
 
 
+def test_a_long_start_up_is_not_held_against_the_gpus_that_begin_a_little_later():
+    first, second = ([[late, 0], [9999, 95]] for late in (20 * MINUTE, 21 * MINUTE))
+    assert not play(scene(process("python generate.py", gpus=[on(0, first), on(1, second)])), minutes=30).fired
+
+
 def test_it_stays_one_alert_while_the_whole_job_checkpoints():
     outcome = play(scene(process("python train.py", gpus=[on(0, [[200, 95], [400, 0]]), on(1)])), minutes=30)
     assert (len(outcome.fired), outcome.resolved) == (1, [])

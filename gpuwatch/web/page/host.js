@@ -44,5 +44,5 @@ export function warning(state, failure) {
 export function limitsSection({ host }) {
   if (!host.limits.length) return null;
   const limits = host.limits.map((limit) => el("li", limit));
-  return el("section", { id: "limits" }, el("h2", "What gpuwatch cannot see here"), el("ul.note", limits));
+  return el("section", { id: "limits" }, el("h2", "What gpuwatch cannot see or do here"), el("ul.note", limits));
 }
