@@ -36,7 +36,7 @@ time.sleep(86400)
 # It migrates the store, which the old version then refuses, and only afterwards fails.
 FAILS_AFTER_MIGRATING = """
 import sqlite3, sys
-if "serve" in sys.argv:
+if "serve" in sys.argv and "--check-config" not in sys.argv:
     store = sqlite3.connect("/var/lib/gpuwatch/gpuwatch.db")
     store.execute("PRAGMA user_version = 99")
     store.close()
@@ -44,7 +44,7 @@ if "serve" in sys.argv:
 """
 NEVER_STARTS = """
 import sys, time
-if "serve" in sys.argv:
+if "serve" in sys.argv and "--check-config" not in sys.argv:
     time.sleep(3600)
 """
 
