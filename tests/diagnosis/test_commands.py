@@ -3,19 +3,14 @@
 import json
 import os
 import signal
-import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 
-import gpuwatch
 from tests.diagnosis.looks import prose
 from tests.diagnosis.terminal import CTRL_C, Terminal
-from tests.rig import launch
-from tests.support.cases import case_path
-from tests.support.daemon import GPUWATCH, need_rig, need_torch, run
+from tests.support.boxed import box_command, gpuwatch_as, in_box
+from tests.support.daemon import GPUWATCH, need_torch, run
 
 TRAINING = """
 import torch
@@ -24,29 +19,10 @@ model = torch.nn.Linear(64, 64)
 while True:
     model(torch.randn(8, 64)).sum().backward()
 """
-# Python, the packages and the source may lie in root's home, so they are mounted where any user can read them.
-AS_THE_OWNER = """
-mkdir /srv/python /srv/packages /srv/source /srv/source/gpuwatch
-mount --bind "$1" /srv/python && mount --bind "$2" /srv/packages && mount --bind "$3" /srv/source/gpuwatch || exit
-export PYTHONPATH=/srv/source:/srv/packages LD_LIBRARY_PATH="$LD_LIBRARY_PATH:/srv/python/lib"
-python="/srv/python/bin/$4"; shift 4; cd /
-exec setpriv --reuid 1000 --regid 1000 --clear-groups "$python" -m gpuwatch "$@"
-"""
-
-
-def box_command(case, *command):
-    need_rig()
-    return [sys.executable, launch.HERE / "rig", "box", case_path(case), "--", *command]
-
-
-def in_box(case, *command):
-    return subprocess.run(box_command(case, *command), capture_output=True, text=True, timeout=120)
 
 
 def test_check_as_the_jobs_own_unprivileged_user():
-    places = sys.base_prefix, sysconfig.get_path("purelib"), Path(gpuwatch.__file__).parent
-    as_owner = "sh", "-c", AS_THE_OWNER, "sh", *places, f"python{sysconfig.get_python_version()}"
-    result = in_box("object-detection-cpu-wheel", *as_owner, "check", "--json", "--seconds", "4")
+    result = in_box("object-detection-cpu-wheel", *gpuwatch_as(1000), "check", "--json", "--seconds", "4")
     assert (result.returncode, result.stderr) == (1, "")
     [alert] = json.loads(result.stdout)["alerts"]
     assert (alert["kind"], alert["state"]) == ("training_without_gpu", "pending")
