@@ -65,7 +65,7 @@ def test_a_bad_url_is_explained(demo):
 
 def test_output_survives_an_ascii_locale_and_a_closed_pipe(demo):
     in_ascii = run("status", "--state-dir", demo.state, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert (in_ascii.stdout.isascii(), "#####" in in_ascii.stdout) == (True, True)
+    assert (in_ascii.stdout.isascii(), "########" in in_ascii.stdout) == (True, True)
 
     def close_the_reader():
         reader, writer = os.pipe()
